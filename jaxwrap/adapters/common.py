@@ -1,0 +1,62 @@
+"""What every adapter needs: importing its suite, and a spec that tells the truth."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxwrap.spaces import Box, Discrete, Leaf, Space, dtype_bounds, infer
+from jaxwrap.tree import named_leaves
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'{error}. In your clone of jaxwrap, run: pip install ".[{extra}]"', name=error.name
+        ) from error
+
+
+def require_known(name: str, known: Iterable[str]) -> None:
+    """Refuse an unknown name, showing the near misses."""
+    by_lower = {option.lower(): option for option in known}
+    if by_lower.get(name.lower()) != name:
+        near = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0)
+        raise ValueError(
+            f"unknown name {name!r}; did you mean {', '.join(map(by_lower.__getitem__, near))}?"
+        )
+
+
+def emitted_space(example: Any, declared: Space) -> Space:
+    """The structure, shapes and dtypes of what an env emits, with the bounds that it declares."""
+    bounds = dict(named_leaves(declared))
+    real = infer(example)
+    leaves = [_with_bounds(leaf, bounds.get(path)) for path, leaf in named_leaves(real)]
+    return jax.tree.unflatten(jax.tree.structure(real), leaves)
+
+
+def _with_bounds(real: Leaf, declared: Leaf | None) -> Leaf:
+    if declared is None:
+        return real
+    if isinstance(declared, Discrete) and declared.shape == real.shape and real.dtype.kind in "iu":
+        return declared.replace(dtype=real.dtype)
+    low, high = (bound.astype(np.float64) for bound in declared.bounds)
+    if declared.shape != real.shape:
+        same_size = declared.size == real.size
+        low = np.broadcast_to(low, declared.shape).reshape(real.shape) if same_size else low.min()
+        high = (
+            np.broadcast_to(high, declared.shape).reshape(real.shape) if same_size else high.max()
+        )
+    least, most = dtype_bounds(real.dtype)
+    return Box(
+        np.where(low > least, low, -np.inf),
+        np.where(high < most, high, np.inf),
+        real.shape,
+        real.dtype,
+    )

@@ -1,0 +1,38 @@
+"""Environments by name."""
+
+import importlib
+from typing import Any
+
+from jaxwrap.adapters import gymnax
+from jaxwrap.adapters.arm import ArmParams, PlanarArm
+from jaxwrap.adapters.common import require_known
+from jaxwrap.core.env import Params
+from jaxwrap.core.pipe import pipe
+from jaxwrap.core.pipeline import Pipeline
+from jaxwrap.core.recipe import register
+
+# Each is a module here with `make(name, params, **kwargs)`.
+SUITES = (
+    "ale", "brax", "craftax", "gymnax", "jaxmarl", "jumanji", "navix", "pgx", "playground", "xminigrid",
+)  # fmt: skip
+
+
+@register
+def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
+    """An env by name: `"PlanarArm"`, a gymnax name, or `"suite/name"`. It does not reset itself.
+
+    `params` replaces the default params, or as a dict changes some. `kwargs` go to the suite.
+
+    >>> jw.make("Pendulum-v1", params={"max_torque": 5.0}).spec.action
+    Box(-5, 5, (1,), float32)
+    """
+    if not isinstance(name, str):
+        raise TypeError("needs a name; for an env object use an adapter, such as jw.from_gymnax")
+    if name == "PlanarArm":
+        return pipe(PlanarArm(params=gymnax.with_changes(ArmParams(), params), **kwargs))
+    suite, slash, rest = name.partition("/")
+    if not slash:
+        require_known(name, ["PlanarArm", *gymnax.names()])
+        return gymnax.make(name, params, **kwargs)
+    require_known(suite, SUITES)
+    return importlib.import_module(f"jaxwrap.adapters.{suite}").make(rest, params, **kwargs)

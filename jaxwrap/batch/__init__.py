@@ -1,0 +1,1 @@
+"""Many environments at once: auto-reset, `vectorize`, running statistics and `rollout`."""

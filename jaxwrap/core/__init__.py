@@ -1,0 +1,1 @@
+"""Environments, transforms and `pipe`, with the guarantees that they all share."""

@@ -1,0 +1,36 @@
+"""Checks of the options that factories take."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def whole(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+
+
+def fraction(name: str, value: Any) -> None:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}")
+
+
+def interval(low: Any, high: Any, finite: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Two bounds as float64, where `None` is an open side."""
+    low = np.asarray(-np.inf if low is None else low, np.float64)
+    high = np.asarray(np.inf if high is None else high, np.float64)
+    if not np.all(low < high):
+        raise ValueError(f"low must be below high, got low={low} and high={high}")
+    if finite and not np.all(np.isfinite(low) & np.isfinite(high)):
+        raise ValueError(f"low and high must be finite, got low={low} and high={high}")
+    return low, high
+
+
+def one_flag(name: str, value: Any) -> jax.Array:
+    """What a user's predicate returned, which must be one bool."""
+    if jnp.shape(value):
+        raise ValueError(f"{name} must return one bool, got shape {jnp.shape(value)}; add .any()")
+    return jnp.asarray(value).astype(bool)

@@ -1,0 +1,85 @@
+"""Clipping. NaN passes through, so that it is seen."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxwrap.core import options
+from jaxwrap.core.leafwise import Plan, fit_to, leafwise, selecting
+from jaxwrap.core.recipe import register
+from jaxwrap.core.transform import Transform
+from jaxwrap.spaces import Box, Leaf, dtype_bounds
+from jaxwrap.spaces.fields import NUMBERS, Field, Fields
+
+
+@register
+def clip_observation(low: Any = None, high: Any = None, *, fields: Fields = None) -> Transform:
+    """Clip the observation to either bound or both.
+
+    >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_observation(-2, 2)).spec.observation
+    Box([-1, -1, -2], [1, 1, 2], (3,), float32)
+    """
+    return leafwise("observation", selecting(fields, NUMBERS, blocks=True), _clipping(low, high))
+
+
+@register
+def clip_reward(low: Any = None, high: Any = None, *, fields: Fields = None) -> Transform:
+    """Clip the reward to either bound or both.
+
+    >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_reward(-1, 1)).spec.reward
+    Box(-1, 1, (), float32)
+    """
+    return leafwise("reward", selecting(fields, NUMBERS, blocks=True), _clipping(low, high))
+
+
+@register
+def clip_action(low: Any = -1e9, high: Any = 1e9, *, fields: Fields = None) -> Transform:
+    """Clip actions to the env's bounds, narrowed by these. Outside `jit`, NaN raises.
+
+    >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_action(high=1)).spec.action
+    Box(-2, 1, (1,), float32)
+    """
+    limits = options.interval(low, high)
+
+    def plan(field: Field) -> tuple[Box, Callable]:
+        inner, (least, most) = field.space, _limits(field, *limits)
+        bounds = np.maximum(inner.bounds[0], least), np.minimum(inner.bounds[1], most)
+        if np.any(bounds[0] > bounds[1]):
+            raise ValueError(f"no action of {inner} lies between {low} and {high}; widen them")
+        return inner.replace(low=bounds[0], high=bounds[1]), _clip(inner, *bounds)
+
+    choose = selecting(fields, NUMBERS, blocks=True, optional=True)
+    return leafwise("action", choose, plan, rejects_nan=True)
+
+
+def _clipping(low: Any, high: Any) -> Plan:
+    if low is None and high is None:
+        raise ValueError("give low, high or both")
+    limits = options.interval(low, high)
+
+    def plan(field: Field) -> tuple[Box, Callable]:
+        least, most = _limits(field, *limits)
+        bounds = (np.clip(bound, least, most).astype(least.dtype) for bound in field.space.bounds)
+        return Box(*bounds, field.space.shape, field.space.dtype), _clip(field.space, least, most)
+
+    return plan
+
+
+def _limits(field: Field, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The limits in the field's dtype. A side beyond its range, or outside the block, is open."""
+    selected, (least, most) = (
+        True if field.mask is None else field.mask,
+        dtype_bounds(field.space.dtype),
+    )
+    low, high = fit_to(field, low, "low"), fit_to(field, high, "high")
+    low = np.where(selected & (low > least), low, -np.inf)
+    high = np.where(selected & (high < most), high, np.inf)
+    return field.space.replace(low=low, high=high).bounds
+
+
+def _clip(leaf: Leaf, low: np.ndarray, high: np.ndarray) -> Callable[[jax.Array], jax.Array]:
+    low_or_none, high_or_none = (None if np.isinf(side).all() else side for side in (low, high))
+    return lambda x: jnp.clip(x.astype(leaf.dtype), low_or_none, high_or_none)

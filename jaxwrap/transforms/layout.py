@@ -1,0 +1,148 @@
+"""Rearranging nested observations and actions."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import chex
+import jax
+import numpy as np
+
+from jaxwrap import spaces, tree
+from jaxwrap.core.env import Action, Spec, TimeStep
+from jaxwrap.core.recipe import register
+from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.spaces import Discrete, Space
+from jaxwrap.spaces.fields import Fields, resolve
+from jaxwrap.spaces.paths import insert, locate, prune, subtree
+from jaxwrap.spaces.values import coerce
+
+
+@register
+def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Transform:
+    """Join the observation into one vector, with a `Discrete` one-hot.
+
+    With `fields`, only those are joined, as the field `into`, and the others stay.
+
+    >>> env = jw.pipe(jw.make("PlanarArm"), jw.flatten_observation(fields=["joints", "goal"]))
+    >>> {name: space.shape for name, space in env.spec.observation.items()}
+    {'camera': (64, 64, 3), 'vector': (6,)}
+    """
+
+    def arrange(space: Space, value: Any, join: Callable) -> Any:
+        chosen = [field.position for field in resolve(space, fields)]
+        flat = join(prune(space, chosen), prune(value, chosen))
+        others = set(range(len(jax.tree.leaves(space)))) - set(chosen)
+        return insert(prune(value, others), into, flat) if others else flat
+
+    def spec_fn(spec: Spec) -> Spec:
+        space = spec.observation
+        return spec.replace(observation=arrange(space, space, lambda x, _: spaces.flatten_space(x)))
+
+    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+        value = coerce(spec.observation, step.observation, path="observation")
+        return memory, step.replace(observation=arrange(spec.observation, value, spaces.flatten))
+
+    return Transform(spec_fn, obs_fn)
+
+
+@register
+def flatten_action() -> Transform:
+    """Let the agent act with one vector: a multi-discrete if every leaf is `Discrete`, else a `Box`.
+
+    In a `Box`, a `Discrete` is one score for each category, and the largest wins.
+
+    >>> jw.pipe(jw.make("PlanarArm"), jw.flatten_action()).spec.action.shape
+    (4,)
+    """
+
+    def all_discrete(space: Space) -> bool:
+        return all(isinstance(field.space, Discrete) for field in resolve(space, None))
+
+    def spec_fn(spec: Spec) -> Spec:
+        if not all_discrete(spec.action):
+            return spec.replace(action=spaces.flatten_space(spec.action))
+        leaves = jax.tree.leaves(spec.action)
+        n, start = (
+            np.concatenate([np.ravel(getattr(x, name)) for x in leaves]) for name in ("n", "start")
+        )
+        return spec.replace(action=Discrete(n, start=start))
+
+    def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        if not all_discrete(spec.action):
+            return memory, spaces.unflatten(spec.action, action)
+        numbers = jax.tree.map(lambda x: spaces.Box(shape=x.shape, dtype=x.dtype), spec.action)
+        return memory, spaces.unflatten(numbers, action)
+
+    return Transform(spec_fn, act_fn=act_fn)
+
+
+@register
+def flatten_keys() -> Transform:
+    """Make the observation a one-level dict with `"a/b"` keys.
+
+    >>> list(jw.pipe(jw.make("PlanarArm"), jw.flatten_keys()).spec.observation)
+    ['camera', 'goal', 'joints/position', 'joints/velocity']
+    """
+
+    def arrange(space: Space, value: Any) -> OrderedDict:
+        if not resolve(space, None)[0].path:
+            raise ValueError("the observation is one array, which has no keys; remove this stage")
+        return tree.flatten_keys(value)
+
+    return _rearranging(arrange)
+
+
+@register
+def select(fields: Fields) -> Transform:
+    """Keep only some fields of the observation, under the paths that they had.
+
+    >>> jw.pipe(jw.make("PlanarArm"), jw.select("joints/velocity")).spec.observation
+    {'joints': {'velocity': Box(-4, 4, (2,), float32)}}
+    """
+    return _rearranging(lambda space, x: prune(x, [f.position for f in resolve(space, fields)]))
+
+
+@register
+def rename(names: Mapping[Any, str]) -> Transform:
+    """Move each leaf or subtree `old` to the path `new`, all at once.
+
+    >>> sorted(jw.pipe(jw.make("PlanarArm"), jw.rename({"camera": "pixels"})).spec.observation)
+    ['goal', 'joints', 'pixels']
+    """
+    if not isinstance(names, Mapping) or not names:
+        raise ValueError('give a dict from old paths to new ones, such as {"camera": "pixels"}')
+
+    def arrange(space: Space, value: Any) -> Any:
+        moved = {field.position for old in names for field in resolve(space, old)}
+        result = prune(value, set(range(len(jax.tree.leaves(space)))) - moved)
+        for old, new in names.items():
+            result = insert(result, new, subtree(value, locate(space, old)))
+        return result
+
+    return _rearranging(arrange)
+
+
+@register
+def copy_field(source: Fields, into: str) -> Transform:
+    """Copy a leaf or subtree of the observation to the new path `into`.
+
+    >>> env = jw.pipe(
+    ...     jw.make("PlanarArm"), jw.copy_field("goal", "near"), jw.clip_observation(0, 1, fields="near")
+    ... )
+    >>> env.spec.observation["goal"], env.spec.observation["near"]
+    (Box(-1, 1, (2,), float32), Box(0, 1, (2,), float32))
+    """
+    return _rearranging(lambda space, x: insert(x, into, subtree(x, locate(space, source))))
+
+
+def _rearranging(arrange: Callable[[Space, Any], Any]) -> Transform:
+    """A transform that moves leaves about, and so can treat a space and its values alike."""
+
+    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+        value = coerce(spec.observation, step.observation, path="observation")
+        return memory, step.replace(observation=arrange(spec.observation, value))
+
+    return Transform(
+        lambda spec: spec.replace(observation=arrange(spec.observation, spec.observation)), obs_fn
+    )
