@@ -1,0 +1,1 @@
+"""jaxwrap beside its peers. Run `python -m benchmarks --help`."""
