@@ -1,7 +1,8 @@
-"""What every adapter needs: importing its suite, and a spec that tells the truth."""
+"""What every adapter needs: importing its suite, and a spec and flags that tell the truth."""
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -9,8 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxwrap.core.env import Params
 from jaxwrap.spaces import Box, Discrete, Leaf, Space, dtype_bounds, infer
 from jaxwrap.tree import named_leaves
+
+NEVER = np.iinfo(np.int32).max
+"""A time limit that no episode reaches."""
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -31,6 +36,50 @@ def require_known(name: str, known: Iterable[str]) -> None:
         raise ValueError(
             f"unknown name {name!r}; did you mean {', '.join(map(by_lower.__getitem__, near))}?"
         )
+
+
+def require_raw(env: Any) -> None:
+    """Refuse an env inside one of its suite's wrappers that reset, batch or end episodes."""
+    while env is not None:
+        if re.search("(AutoReset|Vmap|Episode)Wrapper$", name := type(env).__name__):
+            raise TypeError(
+                f"{name} does what jaxwrap has to do itself; pass the env inside it, "
+                "and add jw.vectorize"
+            )
+        env = vars(env).get("_env", vars(env).get("env"))
+
+
+def refuse_params(params: Params) -> None:
+    if params is not None:
+        raise ValueError("this suite has no params; give its options as keywords to jw.make")
+
+
+def with_changes(defaults: Params, params: Params) -> Params:
+    """`params`, which may also be `None` or a dict of changes to the defaults."""
+    if isinstance(params, dict):
+        for name in params:
+            require_known(name, vars(defaults))
+        return defaults.replace(**params)
+    return defaults if params is None else params
+
+
+def without_time_limit(env: Any, attribute: str) -> Any:
+    """A shallow copy of an env, and of those that it wraps, whose time never runs out."""
+    clone = object.__new__(type(env))  # copy.copy recurses on a wrapper's __getattr__
+    vars(clone).update(vars(env))
+    if attribute in vars(env):
+        setattr(clone, attribute, NEVER)
+    if "_env" in vars(env):
+        clone._env = without_time_limit(env._env, attribute)
+    return clone
+
+
+def agent_ends(terminated: Any, done: Any) -> dict[str, Any]:
+    """The `info` entries for several agents, from each one's termination and the episode's end."""
+    return {
+        "agent_terminated": terminated,
+        "agent_done": jax.tree.map(lambda flag: flag | done, terminated),
+    }
 
 
 def emitted_space(example: Any, declared: Space) -> Space:

@@ -5,8 +5,9 @@ from typing import Any
 
 import chex
 import jax
+import numpy as np
 
-from jaxwrap.adapters.common import emitted_space, require_known
+from jaxwrap.adapters.common import emitted_space, require_known, with_changes
 from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
 from jaxwrap.core.pipe import pipe
 from jaxwrap.core.pipeline import Pipeline
@@ -42,21 +43,7 @@ def from_gymnax(env: Any, params: Params = None) -> Pipeline:
         raise TypeError(
             "gymnax.make returns (env, params); call jw.from_gymnax(*gymnax.make(name))"
         )
-    if hasattr(env, "_env"):
-        raise TypeError(
-            f"{type(env).__name__} is a gymnax wrapper, which the raw step would bypass; "
-            "pass the env inside it, and add jaxwrap's transforms"
-        )
-    return pipe(Gymnax(env, with_changes(env.default_params, params)))
-
-
-def with_changes(defaults: Params, params: Params) -> Params:
-    """`params`, which may also be `None` or a dict of changes to the defaults."""
-    if isinstance(params, dict):
-        for name in params:
-            require_known(name, vars(defaults))
-        return defaults.replace(**params)
-    return defaults if params is None else params
+    return pipe(Gymnax(env, params))
 
 
 def from_gymnax_space(space: Any) -> Space:
@@ -67,11 +54,22 @@ def from_gymnax_space(space: Any) -> Space:
         return tuple(map(from_gymnax_space, space.spaces))
     if hasattr(space, "n"):
         return Discrete(space.n)
-    return Box(space.low, space.high, space.shape, space.dtype)
+    if hasattr(space, "num_categories"):
+        return Discrete(space.num_categories)
+    high = space.high
+    if np.issubdtype(space.dtype, np.uint8):  # STORM declares bytes of up to 1e9
+        high = np.minimum(high, 255)
+    return Box(space.low, high, space.shape, space.dtype)
 
 
 class Gymnax(Env):
     def __init__(self, env: Any, params: Params):
+        if hasattr(env, "_env"):
+            raise TypeError(
+                f"{type(env).__name__} is a gymnax wrapper, which the raw step would bypass; "
+                "pass the env inside it, and add jaxwrap's transforms"
+            )
+        params = with_changes(env.default_params, params)
         self.env, self.default_params = env, params
         observation, _ = jax.eval_shape(lambda key: env.reset_env(key, params), abstract_key())
         declared = from_gymnax_space(env.observation_space(params))
