@@ -26,8 +26,8 @@ def from_brax(env: Any, episode_length: int = 1000) -> Pipeline:
     """A Brax env without its training wrappers, truncated after `episode_length` steps.
 
     >>> from brax import envs
-    >>> jw.from_brax(envs.get_environment("fast")).spec.action
-    Box(-1, 1, (1,), float32)
+    >>> jw.from_brax(envs.get_environment("fast")).spec.action.shape
+    (1,)
     """
     return pipe(Brax(env, episode_length))
 
@@ -43,7 +43,8 @@ class Brax(Env):
         options.whole("episode_length", episode_length)
         self.env, self.episode_length = env, episode_length
         observation = jax.eval_shape(env.reset, abstract_key()).obs
-        self.spec = Spec(infer(observation), Box(-1, 1, (env.action_size,)))
+        # MJX stores the action in its state, so it must be 64 bits wide when the state is.
+        self.spec = Spec(infer(observation), Box(-1, 1, (env.action_size,), float))
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Timed, TimeStep]:
         refuse_params(params)

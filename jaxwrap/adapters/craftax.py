@@ -33,7 +33,8 @@ def from_craftax(env: Any, params: Params = None) -> Pipeline:
     >>> with contextlib.redirect_stdout(None):
     ...     from craftax.craftax_env import make_craftax_env_from_name
     ...     env = make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=False)
-    >>> jw.from_craftax(env, {"max_timesteps": 500}).spec.action
+    >>> with jax.enable_x64(False):  # the default, which Craftax needs
+    ...     jw.from_craftax(env, {"max_timesteps": 500}).spec.action
     Discrete(17)
     """
     return pipe(Craftax(env, params))

@@ -47,8 +47,8 @@ def from_jaxmarl(env: Any) -> Pipeline:
     >>> import contextlib
     >>> with contextlib.redirect_stdout(None):
     ...     import jaxmarl
-    >>> list(jw.from_jaxmarl(jaxmarl.make("MPE_simple_speaker_listener_v4")).spec.reward)
-    ['speaker_0', 'listener_0']
+    >>> list(jw.from_jaxmarl(jaxmarl.make("switch_riddle")).spec.reward)
+    ['agent_0', 'agent_1', 'agent_2']
     """
     if not hasattr(type(env), "step_env"):
         raise TypeError(

@@ -24,8 +24,9 @@ def from_navix(env: Any) -> Pipeline:
     """A NAVIX env, without its auto-reset.
 
     >>> import navix
-    >>> env = navix.make("Navix-Empty-5x5-v0", observation_fn=navix.observations.rgb)
-    >>> jw.from_navix(env).spec.observation
+    >>> with jax.enable_x64(False):  # the default, which NAVIX needs
+    ...     env = navix.make("Navix-Empty-5x5-v0", observation_fn=navix.observations.rgb)
+    ...     jw.from_navix(env).spec.observation
     Box(0, 255, (40, 40, 3), uint8)
     """
     return pipe(Navix(env))

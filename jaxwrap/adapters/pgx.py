@@ -33,7 +33,7 @@ def from_pgx(env: Any) -> Pipeline:
     """A Pgx game. Each step is one move by `current_player`, and rewards every player.
 
     >>> import pgx
-    >>> spec = jw.from_pgx(pgx.make("tic_tac_toe")).spec
+    >>> spec = jw.from_pgx(pgx.make("kuhn_poker")).spec
     >>> list(spec.observation), spec.reward.shape
     (['action_mask', 'current_player', 'observation'], (2,))
     """

@@ -25,8 +25,9 @@ def from_playground(env: Any, episode_length: int | None = None) -> Pipeline:
     """A Playground env without its training wrappers. The time limit defaults to its config's.
 
     >>> from mujoco_playground import registry
-    >>> env = registry.load("PendulumSwingup", config_overrides={"impl": "jax"})
-    >>> jw.from_playground(env).spec.observation.shape
+    >>> with jax.numpy_rank_promotion("allow"):  # the default, which MJX needs
+    ...     pendulum = registry.load("PendulumSwingup", config_overrides={"impl": "jax"})
+    ...     jw.from_playground(pendulum).spec.observation.shape
     (3,)
     """
     if episode_length is None:
