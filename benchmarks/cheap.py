@@ -1,4 +1,4 @@
-"""Cheap envs, where the wrappers are most of the work, beside the fastest peer with exact resets."""
+"""Cheap envs, where wrappers are most of the work, beside the fastest peer with exact resets."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -24,6 +24,7 @@ class Contender:
     work: float = 1
     compile_seconds: float | None = None
     peak_bytes: int | None = None
+    build_seconds: float | None = None
 
 
 class Goal(NamedTuple):
@@ -66,7 +67,7 @@ class Score(NamedTuple):
     name: str
     work: float
     seconds: list[float]
-    build_seconds: float
+    build_seconds: float | None
     compile_seconds: float | None
     peak_bytes: int | None
 
@@ -106,12 +107,11 @@ class Result(NamedTuple):
 
 def measure(row: Row, effort: Effort) -> list[Result]:
     """Build the contenders, check that they agree, then time them in turns."""
-    contenders, scores = {}, {}
-    for name, build in row.contenders.items():
-        start = time.perf_counter()
-        made = contenders[name] = build()
-        building = time.perf_counter() - start - (made.compile_seconds or 0)
-        scores[name] = Score(name, made.work, [], building, made.compile_seconds, made.peak_bytes)
+    contenders = {name: build() for name, build in row.contenders.items()}
+    scores = {
+        name: Score(name, c.work, [], c.build_seconds, c.compile_seconds, c.peak_bytes)
+        for name, c in contenders.items()
+    }
     _warm_up(row, contenders)
 
     order, rounds = list(contenders), 0
@@ -165,7 +165,7 @@ def compiled(
     def run() -> tuple[Any, Any]:
         nonlocal last
         if last is None:  # the types and shardings of the carry settle in the first call
-            blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), outputs)
+            blank = jax.tree.map(lambda x: jnp.array(np.zeros(x.shape, x.dtype)), outputs)
             last = advance((carry, blank), *inputs)
         for _ in range(calls):
             last = advance(last, *inputs)
@@ -176,6 +176,24 @@ def compiled(
 
 def stateless(fn: Callable[..., Any], *inputs: Any, work: float) -> Contender:
     return compiled(lambda _, *inputs: (None, fn(*inputs)), None, *inputs, work=work)
+
+
+def untimed(fn: Callable) -> Callable:
+    """`jit` for setting up, where compiling quickly matters more than running quickly."""
+    return jax.jit(fn, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def drawn(space: Any, *shape: int) -> Any:
+    """Random values from a bounded space, the same for every contender."""
+    rng = np.random.default_rng(0)
+
+    def draw(leaf: Any) -> jax.Array:
+        size = shape + leaf.shape
+        if leaf.is_continuous:
+            return jax.device_put(rng.uniform(leaf.low, leaf.high, size).astype(leaf.dtype))
+        return jax.device_put(rng.integers(*leaf.bounds, size, leaf.dtype, endpoint=True))
+
+    return jax.tree.map(draw, space)
 
 
 def _own(x: Any) -> jax.Array:

@@ -14,7 +14,7 @@ from gymnax.wrappers.purerl import LogWrapper
 from jax.sharding import Mesh
 
 import jaxwrap as jw
-from benchmarks.harness import Contender, compiled
+from benchmarks.harness import Contender, compiled, drawn, untimed
 
 
 class Outcome(NamedTuple):
@@ -44,7 +44,7 @@ class Job(NamedTuple):
         return f"{self.name}, {self.num_envs:,} envs"
 
     def actions(self, space: Any) -> Any:
-        return jw.spaces.sample(space, jax.random.key(1), (self.steps, self.num_envs))
+        return drawn(space, self.steps, self.num_envs)
 
     def no_totals(self) -> tuple:
         return jnp.zeros(self.num_envs), jnp.zeros(self.num_envs)
@@ -61,8 +61,7 @@ class Job(NamedTuple):
             loop, stored = jax.lax.scan(advance, tuple(loop), (keys[1:], actions))
             return (keys[0], *loop), stored
 
-        key = jax.random.key(0)
-        carry = key, jax.jit(batch.reset)(jax.random.key(2)), self.no_totals()
+        carry = jax.random.key(0), untimed(batch.reset)(jax.random.key(2)), self.no_totals()
         work = self.steps * self.num_envs
         return compiled(rollout, carry, self.actions(action_space), work=work, calls=self.calls)
 
@@ -74,8 +73,15 @@ def latest(totals: tuple, outcome: Outcome) -> tuple:
     return tuple(jnp.where(outcome.done, new, old) for new, old in zip(outcome.totals, totals))
 
 
+def same_shapes(ours: tuple, theirs: tuple) -> None:
+    """Each step stores the same arrays."""
+    a, b = ([(x.shape[1:], x.dtype) for x in jax.tree.leaves(out)] for _, out in (ours, theirs))
+    assert a == b, (a, b)
+
+
 def same_episodes(ours: tuple, theirs: tuple) -> None:
     """Libraries use their keys differently, so they can agree only on average."""
+    same_shapes(ours, theirs)
     for (*_, (returns, lengths)), stored in (ours, theirs):
         assert np.mean(lengths > 0) > 0.9, "episodes do not finish"
         assert np.any(returns != 0), "returns are not recorded"

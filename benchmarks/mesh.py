@@ -10,7 +10,6 @@ from benchmarks import cheap
 from benchmarks.harness import OURS, Goal, Row
 from benchmarks.job import Batch, from_jaxwrap, pipeline, same_episodes
 from benchmarks.peers import is_installed, with_envelope
-from benchmarks.report import cores
 
 _POOLED = "envelope, pooled"
 _POOL_SIZE = 64
@@ -24,8 +23,6 @@ def _sharded(name: str, num_envs: int) -> Batch:
 def rows() -> Iterator[Row]:
     if not is_installed("envelope"):
         return
-    # A power of two, so that the batch divides.
-    jax.config.update("jax_num_cpu_devices", 1 << cores().bit_length() - 1)
     for name in ("CartPole-v1", "Pendulum-v1"):
         for num_envs in (4096, 16384):
             job = cheap.job(name, num_envs)

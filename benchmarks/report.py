@@ -49,7 +49,7 @@ def line(result: Result) -> str:
 
 def title(result: Result) -> str:
     measure = result.goal.measure
-    return result.work if measure in ("rate", "time") else f"{result.work}: {measure}"
+    return result.work if measure == "rate" else f"{result.work}: {measure}"
 
 
 def _cells(*cells: str) -> str:
@@ -77,7 +77,13 @@ def _scaled(value: float, gap: str = "") -> str:
 
 
 def _seconds(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds:.2f} s"
+    return (
+        "-"
+        if seconds is None
+        else f"{seconds:.2f} s"
+        if seconds >= 0.1
+        else f"{seconds * 1000:.3g} ms"
+    )
 
 
 def _bytes(count: float | None) -> str:
