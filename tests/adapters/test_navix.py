@@ -61,7 +61,8 @@ def test_a_grid_flattens_as_in_navix(env):
     assert jw.pipe(env, jw.flatten_observation()).spec.observation.shape == (5 * 5 * 3,)
 
 
-def test_batched_rollout(env):
+def test_batched_rollout_of_images():
+    env = jw.make(f"navix/{NAME}", max_steps=5, observation_fn=navix.observations.rgb)
     trajectory = batched_rollout(env, 11)
     assert np.flatnonzero(trajectory.truncated.all(axis=1)).tolist() == [4, 9]
 
