@@ -1,12 +1,26 @@
 """Fast, exact environment transforms and batched rollouts for reinforcement learning in JAX."""
 
 from jaxwrap import spaces, tree
+from jaxwrap.adapters.brax import from_brax
+from jaxwrap.adapters.clients import to_gymnasium, to_gymnax, wrap_gymnasium
+from jaxwrap.adapters.craftax import from_craftax
+from jaxwrap.adapters.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
 from jaxwrap.adapters.gymnax import from_gymnax
+from jaxwrap.adapters.jaxmarl import from_jaxmarl
+from jaxwrap.adapters.jumanji import from_jumanji
+from jaxwrap.adapters.navix import from_navix
+from jaxwrap.adapters.pgx import from_pgx
+from jaxwrap.adapters.playground import from_playground
 from jaxwrap.adapters.registry import make
+from jaxwrap.adapters.xminigrid import from_xminigrid
 from jaxwrap.batch.autoreset import autoreset
 from jaxwrap.batch.normalize import freeze, normalize_observation, normalize_reward, statistics
+from jaxwrap.batch.replay import apply, as_transform
 from jaxwrap.batch.rollout import Trajectory, episode_stats, policy, rollout
 from jaxwrap.batch.vectorize import vectorize
+from jaxwrap.checks.checked import checked, raise_if_invalid
+from jaxwrap.checks.conformance import check
+from jaxwrap.core.config import from_config, to_config
 from jaxwrap.core.env import Env, Spec, TimeStep, Wrapper
 from jaxwrap.core.leafwise import map_action, map_observation, map_reward
 from jaxwrap.core.pipe import pipe
@@ -15,8 +29,15 @@ from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform, chain
 from jaxwrap.display import describe
 from jaxwrap.spaces import Box, Discrete
+from jaxwrap.stages.atari import atari_preprocessing
+from jaxwrap.stages.noop import noop_reset
+from jaxwrap.stages.randomize import randomize
+from jaxwrap.stages.skip import frame_skip
+from jaxwrap.transforms.augment import add_noise, random_crop, random_flip
 from jaxwrap.transforms.clip import clip_action, clip_observation, clip_reward
+from jaxwrap.transforms.discretize import discretize_action
 from jaxwrap.transforms.episode import non_episodic, record_episodes, terminate_when, time_limit
+from jaxwrap.transforms.expand import expand_as, expand_done
 from jaxwrap.transforms.history import (
     delay_action,
     delay_observation,
@@ -25,6 +46,7 @@ from jaxwrap.transforms.history import (
     sticky_action,
     time_aware,
 )
+from jaxwrap.transforms.image import channels_first, crop, grayscale, resize
 from jaxwrap.transforms.layout import (
     copy_field,
     flatten_action,
@@ -52,38 +74,67 @@ __all__ = [
     "Trajectory",
     "Transform",
     "Wrapper",
+    "add_noise",
+    "apply",
+    "as_transform",
+    "atari_preprocessing",
     "autoreset",
     "cast_observation",
     "chain",
+    "channels_first",
+    "check",
+    "checked",
     "clip_action",
     "clip_observation",
     "clip_reward",
     "copy_field",
+    "crop",
     "delay_action",
     "delay_observation",
     "describe",
+    "discretize_action",
     "episode_stats",
+    "expand_as",
+    "expand_done",
     "flatten_action",
     "flatten_keys",
     "flatten_observation",
+    "frame_skip",
     "frame_stack",
     "freeze",
+    "from_brax",
+    "from_config",
+    "from_craftax",
+    "from_gymnasium_space",
     "from_gymnax",
+    "from_jaxmarl",
+    "from_jumanji",
+    "from_navix",
+    "from_pgx",
+    "from_playground",
+    "from_xminigrid",
+    "grayscale",
     "last_action",
     "make",
     "map_action",
     "map_observation",
     "map_reward",
     "non_episodic",
+    "noop_reset",
     "normalize_observation",
     "normalize_reward",
     "pipe",
     "policy",
+    "raise_if_invalid",
+    "random_crop",
+    "random_flip",
+    "randomize",
     "record_episodes",
     "register",
     "rename",
     "rescale_action",
     "rescale_observation",
+    "resize",
     "rollout",
     "scale_action",
     "scale_observation",
@@ -95,6 +146,11 @@ __all__ = [
     "terminate_when",
     "time_aware",
     "time_limit",
+    "to_config",
+    "to_gymnasium",
+    "to_gymnasium_space",
+    "to_gymnax",
     "tree",
     "vectorize",
+    "wrap_gymnasium",
 ]

@@ -13,8 +13,9 @@ from jaxwrap.core.recipe import register
 
 # Each is a module here with `make(name, params, **kwargs)`.
 SUITES = (
-    "ale", "brax", "craftax", "gymnax", "jaxmarl", "jumanji", "navix", "pgx", "playground", "xminigrid",
-)  # fmt: skip
+    *("ale", "brax", "craftax", "gymnax", "jaxmarl"),
+    *("jumanji", "navix", "pgx", "playground", "xminigrid"),
+)
 
 
 @register

@@ -31,7 +31,7 @@ def autoreset() -> Stage:
         require_single(env, "it resets one environment")
         return AutoReset(env)
 
-    return Stage(wrap, batching=True)
+    return Stage(wrap, batching=True, preprocesses=False)
 
 
 def child(key: chex.PRNGKey, index: chex.Numeric, count: int) -> chex.PRNGKey:

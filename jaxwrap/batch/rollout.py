@@ -147,7 +147,8 @@ def policy(fn: Callable[[chex.PRNGKey, Any], Action]) -> Policy:
 def episode_stats(trajectory: Trajectory) -> dict[str, Any]:
     """The mean return and length of the episodes that finished (NaN if none did), and their number.
 
-    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.time_limit(5), jw.record_episodes(), jw.vectorize(2))
+    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.time_limit(5), jw.record_episodes())
+    >>> env = jw.pipe(env, jw.vectorize(2))
     >>> _, trajectory = jw.rollout(env, None, key, *env.reset(key), 12)
     >>> {name: value.item() for name, value in jw.episode_stats(trajectory).items()}
     {'episode_return': 5.0, 'episode_length': 5.0, 'num_episodes': 4}

@@ -47,7 +47,7 @@ def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -
             AutoReset(env) if autoreset and not env.autoresets else env, num_envs, mesh
         )
 
-    return Stage(wrap, batching=True)
+    return Stage(wrap, batching=True, preprocesses=False)
 
 
 class Vectorized(Transparent):

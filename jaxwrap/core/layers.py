@@ -6,7 +6,6 @@ from typing import Any, Self
 import chex
 import jax
 
-from jaxwrap.core import tracing
 from jaxwrap.core.env import (
     SHARED,
     Action,
@@ -23,7 +22,7 @@ from jaxwrap.core.lanes import replace_where
 from jaxwrap.core.mould import Mould
 from jaxwrap.core.stage import GoesBefore, Place, require_single
 from jaxwrap.core.state import PipelineState, nodes
-from jaxwrap.core.transform import Bound, Transform, blank_step
+from jaxwrap.core.transform import Bound, Transform
 
 
 class Conformed(Wrapper):
@@ -93,14 +92,12 @@ def transformed(env: Env, transform: Transform, place: Place) -> Env:
     bound = Bound(transform, env.spec)
     if bound.changes_flags:
         require_single(env, "it changes when episodes end")
+    return sink(env, lambda inner: Transformed(inner, bound, place))
 
-    def attach(env: Env) -> Env:
-        # Inside auto-reset a transform runs once a step, not once for each observation.
-        if isinstance(env, Transparent):
-            return env.around(attach(env.env))
-        return Transformed(env, bound, place)
 
-    return attach(env)
+def sink(env: Env, wrap: Callable[[Env], Env]) -> Env:
+    """Wrap inside any auto-reset, where there is one observation in a step and not two."""
+    return env.around(sink(env.env, wrap)) if isinstance(env, Transparent) else wrap(env)
 
 
 class Transformed(Stateful):
@@ -109,14 +106,11 @@ class Transformed(Stateful):
     def __init__(self, env: Env, bound: Bound, place: Place):
         super().__init__(env)
         self.bound, self.place, self.spec = bound, place, bound.outer
-        if env.autoresets:
-            info, key = tracing.abstract(env.spec.info), tracing.abstract_key()
-            blank = tracing.abstract(env.spec.observation)
-            if "info" in tracing.reads(self._begin, key=key, observation=blank, info=info):
-                raise GoesBefore(
-                    "it reads the first info of an episode, which auto-reset does not report, "
-                    "so it goes before vectorize"
-                )
+        if env.autoresets and bound.reads_first_info():
+            raise GoesBefore(
+                "it reads the first info of an episode, which auto-reset does not report, "
+                "so it goes before vectorize"
+            )
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
         inner, step = self.env.reset(key, params)
@@ -145,14 +139,7 @@ class Transformed(Stateful):
         memory, last = self.bound.observe(key, memory, last)
         memory, observation = replace_where(
             step.done,
-            lambda: self._begin(
-                self.place.key(key), step.observation, blank_step(self.env.spec).info
-            ),
+            lambda: self.bound.begin(self.place.key(key), step.observation),
             (memory, last.observation),
         )
         return memory, last.replace(observation=observation, final=last.observation)
-
-    def _begin(self, key: chex.PRNGKey, observation: Any, info: Any) -> tuple[Any, Any]:
-        first = blank_step(self.env.spec).replace(observation=observation, info=info)
-        memory, first = self.bound.start(key, first)
-        return memory, first.observation

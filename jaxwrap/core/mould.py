@@ -69,12 +69,15 @@ class Mould:
 
     def fit(self, state: State, step: TimeStep) -> tuple[State, TimeStep]:
         """The result of a step, in the settled types."""
+        return self.fit_state(state), self._step(step)
+
+    def fit_state(self, state: State) -> State:
         leaves, structure = jax.tree.flatten(state)
         types = jax.tree.leaves(self.state)
         leaves = [
             x if is_key(x) else strong(x, t.dtype) for x, t in zip(leaves, types, strict=True)
         ]
-        return jax.tree.unflatten(structure, leaves), self._step(step)
+        return jax.tree.unflatten(structure, leaves)
 
     def _blank(self, step: TimeStep) -> TimeStep:
         def spread(x: Any) -> jax.Array:

@@ -144,6 +144,8 @@ def _snapshot(value: Any) -> Any:
         if isinstance(value, jax.core.Tracer):
             raise ValueError("arguments cannot be traced; build the pipeline outside jit and vmap")
         return np.array(value) if value.ndim else value.item()
+    if isinstance(value, np.dtype) or (isinstance(value, type) and hasattr(value, "dtype")):
+        return np.dtype(value).name
     if isinstance(value, Mapping) and not dataclasses.is_dataclass(value):
         items = [(key, _snapshot(item)) for key, item in value.items()]
         return type(value)(items) if type(value).__name__ == "OrderedDict" else dict(items)

@@ -44,7 +44,9 @@ class Stage(Built):
 
     wrap: Callable[[Env, Place], Env]
     batching: bool = False
-    """Whether it only batches or resets, and so is no part of the preprocessing."""
+    """Whether it is `autoreset` or `vectorize`."""
+    preprocesses: bool = True
+    """Whether a policy that was trained with it needs it outside the simulator too."""
     fixed: Callable[[Place], Any] | None = None
     """For a stage with running statistics: the `Transform` that it is when they are fixed."""
     frozen: bool = False

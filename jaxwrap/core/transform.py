@@ -7,7 +7,9 @@ from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
 
+from jaxwrap.core import tracing
 from jaxwrap.core.env import Action, Spec, TimeStep
 from jaxwrap.core.mould import Mould
 from jaxwrap.core.recipe import Built, blame, register
@@ -88,6 +90,20 @@ class Bound:
     def start(self, key: chex.PRNGKey, step: TimeStep) -> tuple[Memory, TimeStep]:
         return self.mould.start(*self.transform.obs_fn(self.inner, key, None, step))
 
+    def begin(self, key: chex.PRNGKey, observation: Any) -> tuple[Memory, Any]:
+        """`start`, where only the episode's first observation is known."""
+        memory, first = self.start(key, blank_step(self.inner).replace(observation=observation))
+        return memory, first.observation
+
+    def reads_first_info(self) -> bool:
+        """Whether `begin` lacks something that `start` would use."""
+
+        def begin(info: Any) -> tuple[Memory, Any]:
+            memory, first = self.start(jax.random.key(0), blank_step(self.inner).replace(info=info))
+            return memory, first.observation
+
+        return bool(tracing.reads(begin, info=tracing.abstract(self.inner.info)))
+
     def observe(self, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple[Memory, TimeStep]:
         return self.mould.fit(*self.transform.obs_fn(self.inner, key, memory, step))
 
@@ -101,7 +117,7 @@ class Bound:
 def blank_step(spec: Spec) -> TimeStep:
     """A step that the spec contains."""
     observation, reward, info = placeholder((spec.observation, spec.reward, spec.info))
-    return TimeStep(observation, reward, jax.numpy.zeros((), bool), jax.numpy.zeros((), bool), info)
+    return TimeStep(observation, reward, jnp.zeros((), bool), jnp.zeros((), bool), info)
 
 
 @register

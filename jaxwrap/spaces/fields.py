@@ -94,7 +94,7 @@ def _match(leaves: list[Field], selector: Any) -> list[Field]:
             elif not rest and _agree(path, pattern):
                 if block and len(path) > len(pattern):
                     raise ValueError(
-                        f"{selector!r} takes a block of a container; name a leaf such as {leaf.path!r}"
+                        f"{selector!r} indexes a container; name a leaf such as {leaf.path!r}"
                     )
                 below = len("/".join(path[len(pattern) :]))
                 parent = leaf.path[: len(leaf.path) - below].rstrip("/.") if below else leaf.path

@@ -56,11 +56,15 @@ def prune(tree: Any, positions: Collection[int]) -> Any:
     return {} if pruned is _GONE else pruned
 
 
-def insert(tree: Any, path: str | tuple, value: Any, overwrite: bool = False) -> Any:
-    """A tree with `value` at a path, whose missing parents become dicts."""
-    keys = list(map(str, path)) if isinstance(path, tuple | list) else re.split("[/.]", str(path))
-    if not all(keys) or not isinstance(path, str | tuple | list):
+def split_path(path: Fields) -> list[str]:
+    keys = re.split("[/.]", path) if isinstance(path, str) else path
+    if not isinstance(keys, tuple | list) or not keys or "" in keys:
         raise ValueError(f"{path!r} is not a path; write one like 'robot/qpos'")
+    return list(map(str, keys))
+
+
+def insert(tree: Any, path: Fields, value: Any, overwrite: bool = False) -> Any:
+    """A tree with `value` at a path, whose missing parents become dicts."""
 
     def visit(node: Any, keys: list[str]) -> Any:
         named = children(node)
@@ -74,7 +78,7 @@ def insert(tree: Any, path: str | tuple, value: Any, overwrite: bool = False) ->
             raise ValueError(f"{path!r} exists already; choose another name")
         return _rebuild(node, named | {first: visit(named.get(first, {}), rest) if rest else value})
 
-    return visit(tree, keys)
+    return visit(tree, split_path(path))
 
 
 def _rebuild(node: Any, named: dict[str, Any]) -> Any:
@@ -84,6 +88,6 @@ def _rebuild(node: Any, named: dict[str, Any]) -> Any:
     return named if type(node) is dict else OrderedDict(named)
 
 
-def beside(tree: Any, path: str, value: Any) -> Any:
+def beside(tree: Any, path: Fields, value: Any) -> Any:
     """`insert`, where a bare array first becomes the field `"observation"`."""
     return insert({"observation": tree} if children(tree) is None else tree, path, value)

@@ -13,7 +13,7 @@ from jaxwrap.core.env import Action, Spec, TimeStep
 from jaxwrap.core.leafwise import leaves_of, with_leaves
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Memory, Transform
-from jaxwrap.spaces import Box, Space, batch, placeholder
+from jaxwrap.spaces import Box, Space, batch, flatten, flatten_space, placeholder
 from jaxwrap.spaces.fields import ANY, Field, Fields, Kind, resolve
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.paths import beside
@@ -171,19 +171,31 @@ def last_action(into: str = "last_action") -> Transform:
 def time_aware(into: str = "time") -> Transform:
     """Add the number of steps taken in this episode to the observation.
 
-    An observation that is one array becomes `{"observation": ..., "time": ...}`.
+    A lone float vector gets it as its last element. Any other observation gets it as the field
+    `into`, for which an array first becomes the field `"observation"`.
 
-    >>> int(jw.pipe(jw.make("CartPole-v1"), jw.time_aware()).reset(key)[1].observation["time"])
-    0
+    >>> jw.pipe(jw.make("CartPole-v1"), jw.time_aware()).spec.observation.shape
+    (5,)
     """
 
+    def with_time(space: Space, value: Any, time: Any, join: Callable) -> Any:
+        is_vector = isinstance(space, Box) and space.ndim == 1 and space.is_continuous
+        if is_vector and space.dtype.itemsize >= 4:  # half precision stops counting at 2,048
+            return join((space, Box(0, dtype=space.dtype)), (value, time))
+        return beside(value, into, time)
+
     def spec_fn(spec: Spec) -> Spec:
-        return spec.replace(observation=beside(spec.observation, into, Box(0, dtype=np.int32)))
+        space, time = spec.observation, Box(0, dtype=np.int32)
+        return spec.replace(
+            observation=with_time(space, space, time, lambda x, _: flatten_space(x))
+        )
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Any, step: TimeStep) -> tuple:
         time = count_up(memory)
         observation = coerce(spec.observation, step.observation, path="observation")
-        return time, step.replace(observation=beside(observation, into, time))
+        return time, step.replace(
+            observation=with_time(spec.observation, observation, time, flatten)
+        )
 
     return Transform(spec_fn, obs_fn)
 

@@ -48,7 +48,7 @@ def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Trans
 
 @register
 def flatten_action() -> Transform:
-    """Let the agent act with one vector: a multi-discrete if every leaf is `Discrete`, else a `Box`.
+    """Let the agent act with one vector: a `Box`, or a multi-discrete if all is `Discrete`.
 
     In a `Box`, a `Discrete` is one score for each category, and the largest wins.
 
@@ -127,9 +127,8 @@ def rename(names: Mapping[Any, str]) -> Transform:
 def copy_field(source: Fields, into: str) -> Transform:
     """Copy a leaf or subtree of the observation to the new path `into`.
 
-    >>> env = jw.pipe(
-    ...     jw.make("PlanarArm"), jw.copy_field("goal", "near"), jw.clip_observation(0, 1, fields="near")
-    ... )
+    >>> clipped = jw.chain(jw.copy_field("goal", "near"), jw.clip_observation(0, 1, fields="near"))
+    >>> env = jw.pipe(jw.make("PlanarArm"), clipped)
     >>> env.spec.observation["goal"], env.spec.observation["near"]
     (Box(-1, 1, (2,), float32), Box(0, 1, (2,), float32))
     """

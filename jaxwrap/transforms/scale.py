@@ -98,7 +98,7 @@ def rescale_observation(low: Any, high: Any, *, fields: Fields = None) -> Transf
         inner = field.space
         dtype = inner.dtype if inner.is_continuous else np.float32
         outer = Box(fit_to(field, low, "low"), fit_to(field, high, "high"), inner.shape, dtype)
-        start, end = _finite_bounds(field, "clip_observation")
+        start, end = finite_bounds(field, "clip_observation")
         # A constant goes to the middle of the range.
         radius = np.where(start < end, end / 2 - start / 2, 1)
         bottom, top = (bound.astype(np.float64) for bound in outer.bounds)
@@ -129,7 +129,7 @@ def rescale_action(low: Any = -1.0, high: Any = 1.0, *, fields: Fields = None) -
         dtype = inner.dtype if inner.is_continuous else np.float32
         outer = Box(fit_to(field, low, "low"), fit_to(field, high, "high"), inner.shape, dtype)
         bottom, top = options.interval(*outer.bounds)
-        start, end = target = _finite_bounds(field, "clip_action")
+        start, end = target = finite_bounds(field, "clip_action")
         _representable((end / 2 - start / 2) / (top / 2 - bottom / 2), float_for(dtype))
         return outer, lambda action: round_to(inner, rescale(action, (bottom, top), target))
 
@@ -239,7 +239,7 @@ def _per_field(
     return chosen
 
 
-def _finite_bounds(field: Field, remedy: str) -> tuple[np.ndarray, np.ndarray]:
+def finite_bounds(field: Field, remedy: str) -> tuple[np.ndarray, np.ndarray]:
     selected = True if field.mask is None else field.mask
     low, high = (np.where(selected, b.astype(np.float64), 0) for b in field.space.bounds)
     if not np.all(np.isfinite(low) & np.isfinite(high)):

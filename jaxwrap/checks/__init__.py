@@ -1,0 +1,1 @@
+"""Finding what an env or a pipeline gets wrong: before a run, and during one."""

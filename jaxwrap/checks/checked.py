@@ -1,0 +1,175 @@
+"""Watching every stage of a running pipeline, inside `jit`, for values that leave their spec."""
+
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxwrap.core.env import Action, Env, Layer, Params, State, Stateful, TimeStep
+from jaxwrap.core.layers import sink
+from jaxwrap.core.pipe import pipe
+from jaxwrap.core.pipeline import Pipeline
+from jaxwrap.core.recipe import register
+from jaxwrap.core.stage import Stage, stage_name
+from jaxwrap.core.state import nodes
+from jaxwrap.spaces.values import within
+from jaxwrap.tree import named_leaves
+
+# These exist to take actions from outside their spec.
+_CLIPPING = ("clip_action", "rescale_action")
+
+
+def checked(env: Env) -> Pipeline:
+    """The same pipeline, recording the first value that is NaN or outside a stage's spec.
+
+    >>> env = jw.checked(jw.pipe(jw.make("Pendulum-v1"), jw.vectorize(2)))
+    >>> state, _ = jax.jit(env.step)(key, env.reset(key)[0], jnp.array([[0.0], [9.0]]))
+    >>> jw.raise_if_invalid(state)
+    Traceback (most recent call last):
+    ValueError: vectorize(2) was given 'action' outside Box(-2, 2, ...), in env 1 at step 1
+    """
+    env = pipe(env)
+    own = [stage for stage in env.stages if not is_probe(stage)]
+    stages, clipped = [probe(env.name, False)], False
+    for stage in own:
+        clipped |= stage_name(stage).startswith(_CLIPPING)
+        stages += [stage, probe(stage_name(stage), clipped)]
+    return pipe(env.lineage()[0], *stages, first_fault())
+
+
+def raise_if_invalid(state: State) -> None:
+    """Raise a `ValueError` for the first fault that a `checked` pipeline recorded, if any.
+
+    >>> jw.raise_if_invalid(jw.checked(jw.make("CartPole-v1")).reset(key)[0])
+    """
+    if not (faults := nodes(state, _Fault)):
+        raise ValueError("this state records no checks; run jw.checked(env) in place of env")
+    for fault in faults:
+        code, env, step = map(np.asarray, (fault.code, fault.env, fault.step))
+        if code.any():
+            # The caller's own vmap or scan adds leading axes.
+            first = np.unravel_index(np.where(code, step, np.inf).argmin(), code.shape)
+            lane = [*map(int, first), *([int(env[first])] if env[first] >= 0 else [])]
+            place = f"in env {lane[0] if len(lane) == 1 else tuple(lane)} " if lane else ""
+            raise ValueError(f"{fault.messages[code[first] - 1]}, {place}at step {step[first]}")
+
+
+def is_probe(stage: Any) -> bool:
+    return isinstance(stage, Stage) and bool(
+        stage.recipe and stage.recipe.factory in (probe, first_fault)
+    )
+
+
+@register
+def probe(stage: str, clipped: bool) -> Stage:
+    """Check what goes into and comes out of the stage before this one."""
+
+    def wrap(env: Env, place: object) -> Env:
+        return sink(env, lambda inner: _Probe(inner, stage, clipped))
+
+    return Stage(wrap, preprocesses=False)
+
+
+@register
+def first_fault() -> Stage:
+    """Keep the first of the faults that the probes before this stage find."""
+    return Stage(lambda env, place: _FirstFault(env), preprocesses=False)
+
+
+class _Seen(struct.PyTreeNode):
+    """For each env, one plus the index of the first check that failed, or zero."""
+
+    code: jax.Array
+    messages: tuple[str, ...] = struct.field(pytree_node=False)
+
+
+class _Fault(_Seen):
+    env: jax.Array
+    step: jax.Array
+
+
+class _Probe(Stateful):
+    def __init__(self, env: Env, stage: str, clipped: bool):
+        super().__init__(env)
+        self.stage, self.clipped = stage, clipped
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.reset(key, params)
+        action = self._check("was given", {"action": None}, None)
+        return Layer(inner, (action, self._check_step(step, None))), step
+
+    def step(
+        self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.step(key, state.inner, action, params)
+        given = self._check("was given", {"action": action}, state.memory[0])
+        return Layer(inner, (given, self._check_step(step, state.memory[1]))), step
+
+    def carry_over(self, ended: Layer, fresh: Layer) -> Layer:
+        memory = jax.tree.map(lambda a, b: jnp.where(a > 0, a, b), ended.memory, fresh.memory)
+        return Layer(super().carry_over(ended, fresh).inner, memory)
+
+    def _check_step(self, step: TimeStep, before: _Seen | None) -> _Seen:
+        parts = {"observation": step.observation, "reward": step.reward}
+        return self._check(
+            "gave", parts | ({"final": step.final} if self.autoresets else {}), before
+        )
+
+    def _check(self, verb: str, parts: dict, before: _Seen | None) -> _Seen:
+        messages, failures = [], []
+        for part, value in parts.items():
+            space = getattr(self.spec, "observation" if part == "final" else part)
+            values = iter(jax.tree.leaves(value))
+            for path, leaf in named_leaves({part.replace("final", "final_observation"): space}):
+                x = next(values, None)
+                messages += [
+                    f"{self.stage} {verb} {path!r} {fault}"
+                    for fault in ("as NaN", f"outside {leaf}")
+                ]
+                outside = (
+                    False if x is None or (self.clipped and part == "action") else ~within(leaf, x)
+                )
+                for failed in False if x is None else jnp.isnan(x), outside:
+                    failed = jnp.broadcast_to(failed, self.batch_shape + leaf.shape)
+                    failures.append(failed.any(range(len(self.batch_shape), failed.ndim)))
+        code = jnp.argmax(jnp.stack([jnp.zeros(self.batch_shape, bool), *failures]), axis=0).astype(
+            jnp.int32
+        )
+        return _Seen(
+            code if before is None else jnp.where(before.code > 0, before.code, code),
+            tuple(messages),
+        )
+
+
+class _FirstFault(Stateful):
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.reset(key, params)
+        return Layer(inner, self._first(inner, jnp.int32(0))), step
+
+    def step(
+        self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.step(key, state.inner, action, params)
+        before, now = state.memory, self._first(inner, state.memory.step + 1)
+        return Layer(
+            inner, jax.tree.map(lambda a, b: jnp.where(before.code > 0, a, b), before, now)
+        ), step
+
+    def carry_over(self, ended: Layer, fresh: Layer) -> Layer:
+        return Layer(super().carry_over(ended, fresh).inner, ended.memory)
+
+    def _first(self, inner: State, step: jax.Array) -> _Fault:
+        seen = nodes(inner, _Seen)
+        # In the order that data flows: actions inward, then observations outward.
+        seen = seen[::2][::-1] + seen[1::2]
+        offsets = np.cumsum([0] + [len(probe.messages) for probe in seen]).tolist()
+        codes = jnp.stack(
+            [jnp.where(p.code > 0, p.code + n, 0).ravel() for p, n in zip(seen, offsets)]
+        )
+        first = jnp.argmax(codes.ravel() > 0).astype(jnp.int32)
+        env = first % self.num_envs if self.num_envs else jnp.int32(-1)
+        messages = tuple(message for probe in seen for message in probe.messages)
+        return _Fault(codes.ravel()[first], messages, env, step)

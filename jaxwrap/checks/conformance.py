@@ -1,0 +1,181 @@
+"""The conformance test for any env, pipeline or transform."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import chex
+import jax
+
+from jaxwrap.batch.vectorize import vectorize
+from jaxwrap.checks.checked import checked, raise_if_invalid
+from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
+from jaxwrap.core.layers import Conformed
+from jaxwrap.core.pipe import extend, pipe
+from jaxwrap.core.pipeline import Pipeline
+from jaxwrap.core.tracing import abstract, abstract_key
+from jaxwrap.core.transform import Transform
+from jaxwrap.spaces import sample
+from jaxwrap.tree import named_leaves
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """The outcome of each check. A note is something that `pipe` puts right by itself."""
+
+    subject: str
+    failures: Mapping[str, str | None]
+    notes: Mapping[str, str | None]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {verdict if finding else 'ok':6}{name}{f': {finding}' if finding else ''}"
+            for verdict, findings in (("FAIL", self.failures), ("note", self.notes))
+            for name, finding in findings.items()
+        ]
+        return "\n".join([self.subject, *lines])
+
+
+def check(
+    env: Env | Transform,
+    spec: Spec | None = None,
+    *,
+    num_steps: int = 200,
+    statistics: Mapping | None = None,
+) -> Report:
+    """Test an env, a pipeline, or a transform on a `spec`. A failure raises `ValueError`.
+
+    It plays `num_steps` random actions in a small batch, twice.
+
+    >>> jw.check(jw.make("PlanarArm", camera=None))
+    make('PlanarArm', camera=None)
+      ok    reset and step match each other and the spec
+      ok    dtypes are as declared
+      ok    values stay inside the spec
+      ok    the same key gives the same run
+      ok    no weak types in the state
+      ok    step compiles once
+    """
+    if isinstance(env, Transform):
+        if spec is None:
+            raise ValueError(
+                "check: a transform needs a spec to run on, as in jw.check(transform, env.spec)"
+            )
+        subject, source, stages = repr(env), _Noise(spec), [env]
+    elif isinstance(env, Pipeline):
+        subject, source, stages = env.name, env.source, list(env.stages)
+    else:
+        subject, source, stages = type(env).__name__, env, []
+
+    failures: dict[str, str | None] = {}
+    notes = {}
+    try:
+        pipeline = pipe(env) if isinstance(env, Pipeline) else pipe(source, *stages)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        failures[_BUILDS] = str(error)
+    else:
+        failures[_BUILDS] = None
+        state, first, following, step = _raw_types(source)
+        failures["dtypes are as declared"] = _wrong_dtype(source.spec, first) or _wrong_dtype(
+            source.spec, step
+        )
+        failures |= _play(pipeline, num_steps, statistics)
+        notes = _type_notes(state, following)
+    report = Report(subject, failures, notes)
+    if any(failures.values()):
+        raise ValueError(f"conformance failed for {report}")
+    return report
+
+
+_BUILDS = "reset and step match each other and the spec"
+
+
+def _raw_types(env: Env) -> tuple[State, TimeStep, State, TimeStep]:
+    key, params, action = (
+        abstract_key(),
+        env.default_params,
+        abstract(env.spec.action, env.batch_shape),
+    )
+    state, first = jax.eval_shape(lambda key: env.reset(key, params), key)
+    return state, first, *jax.eval_shape(lambda *args: env.step(*args, params), key, state, action)
+
+
+def _wrong_dtype(spec: Spec, step: TimeStep) -> str | None:
+    declared = dict(named_leaves({"observation": spec.observation}))
+    for path, x in named_leaves({"observation": step.observation}):
+        if path in declared and not x.weak_type and x.dtype != declared[path].dtype:
+            return (
+                f"{path!r} is declared {declared[path].dtype} but is {x.dtype}; change one of them"
+            )
+    return None
+
+
+def _type_notes(state: State, following: State) -> dict[str, str | None]:
+    pairs = list(zip(named_leaves({"state": state}), jax.tree.leaves(following)))
+    weak = [path for (path, a), b in pairs if a.weak_type or b.weak_type]
+    changing = [path for (path, a), b in pairs if (a.dtype, a.weak_type) != (b.dtype, b.weak_type)]
+    return {
+        "no weak types in the state": f"{weak} come from Python scalars; pipe firms them up"
+        if weak
+        else None,
+        "step compiles once": f"{changing} change type in a step, so without pipe it compiles twice"
+        if changing
+        else None,
+    }
+
+
+def _play(env: Pipeline, num_steps: int, statistics: Mapping | None) -> dict[str, str | None]:
+    env = checked(env if env.num_envs else pipe(env, vectorize(4)))
+
+    def run() -> tuple[State, TimeStep]:
+        # Built and compiled anew, or randomness that tracing bakes in would go unseen.
+        runner = extend(Pipeline(Conformed(env.source), env.source), env.stages, statistics).runner
+
+        def advance(carry: tuple, keys: chex.PRNGKey) -> tuple[tuple, None]:
+            return runner.step(keys[0], carry[0], env.sample_action(keys[1])), None
+
+        def episode(key: chex.PRNGKey) -> tuple[State, TimeStep]:
+            return jax.lax.scan(advance, runner.reset(key), jax.random.split(key, (num_steps, 2)))[
+                0
+            ]
+
+        return jax.jit(episode)(jax.random.key(0))
+
+    (state, step), (other_state, other_step) = run(), run()
+    breach = None
+    try:
+        raise_if_invalid(state)
+    except ValueError as error:
+        breach = str(error)
+    differing = [
+        path
+        for (path, a), b in zip(
+            named_leaves({"state": env.runner.unwrap(state), "step": step}),
+            jax.tree.leaves((env.runner.unwrap(other_state), other_step)),
+        )
+        if ((a != b) & (a == a)).any()
+    ]
+    drift = (
+        f"{differing[0]!r} differs; draw only from the key, and keep nothing on self"
+        if differing
+        else None
+    )
+    return {"values stay inside the spec": breach, "the same key gives the same run": drift}
+
+
+class _Noise(Env):
+    """Random values from a spec, with episodes of ten steps on average."""
+
+    def __init__(self, spec: Spec):
+        self.spec = spec
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
+        return self.step(key, (), None)
+
+    def step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        spec, (value_key, end_key) = self.spec, jax.random.split(key)
+        observation, reward, info = sample((spec.observation, spec.reward, spec.info), value_key)
+        return state, TimeStep(
+            observation, reward, *jax.random.bernoulli(end_key, 0.05, (2,)), info
+        )

@@ -1,0 +1,82 @@
+"""The `jaxwrap` command."""
+
+import argparse
+import sys
+import time
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+import jaxwrap as jw
+
+# Observation elements for one compiled call to get through. Between calls the bar moves.
+_ELEMENTS_PER_CALL = 2**24
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="jaxwrap",
+        usage="jaxwrap [ENV] [-n NUM_ENVS] [-s STEPS]\n       jaxwrap check ENV",
+        description="Build a pipeline and time a random rollout, or check an env's conformance.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    parser.add_argument("env", nargs="?", default="CartPole-v1", help="a name for jw.make")
+    parser.add_argument("-n", "--num-envs", type=int, default=4096, help="the batch size")
+    parser.add_argument("-s", "--steps", type=int, default=1000, help="steps of each env")
+    checking = argv[:1] == ["check"]
+    arguments = parser.parse_args(argv[checking:])
+    if min(arguments.num_envs, arguments.steps) < 1:
+        parser.error("--num-envs and --steps must be at least 1")
+    try:
+        if checking:
+            print(jw.check(jw.make(arguments.env)))
+        else:
+            run(arguments.env, arguments.num_envs, arguments.steps)
+    except (ValueError, ImportError) as error:
+        sys.exit(f"jaxwrap: {error}")
+
+
+def run(name: str, num_envs: int, num_steps: int) -> None:
+    env = jw.pipe(
+        jw.make(name),
+        jw.flatten_observation(),
+        jw.record_episodes(),
+        jw.vectorize(num_envs),
+        jw.normalize_observation(),
+    )
+    print(env, end="\n\n", flush=True)
+
+    def advance(index: int, state: object, step: jw.TimeStep, length: int) -> tuple:
+        key = jax.random.fold_in(jax.random.key(1), index)
+        (state, step, _), trajectory = jw.rollout(
+            env, None, key, state, step, length, keep=("done", "info")
+        )
+        stats = jw.episode_stats(trajectory)
+        return state, step, (jw.tree.ravel(stats["episode_return"]).mean(), stats["num_episodes"])
+
+    most = max(1, _ELEMENTS_PER_CALL // (num_envs * env.spec.observation.size))
+    lengths = [min(most, num_steps - first) for first in range(0, num_steps, most)]
+    began = time.perf_counter()
+    state, step = env.reset(jax.random.key(0))
+    jitted = jax.jit(advance, static_argnums=3)
+    compiled = {length: jitted.lower(0, state, step, length).compile() for length in set(lengths)}
+    ready, results = time.perf_counter(), []
+    with tqdm(total=num_steps, unit="step", delay=1, leave=False) as bar:
+        for index, length in enumerate(lengths):
+            state, step, result = compiled[length](index, state, step)
+            results.append(jax.device_get(result))
+            bar.update(length)
+    seconds = time.perf_counter() - ready
+
+    means, counts = np.array(results, float).T
+    returns = "none finished; try more --steps"
+    if counts.any():
+        returns = (
+            f"{np.nansum(means * counts) / counts.sum():.2f} over {counts.sum():,.0f} episodes"
+        )
+    print(f"device               {jax.devices()[0].device_kind}")
+    print(f"compile time         {ready - began:.2f} s")
+    print(f"steps per second     {num_envs * num_steps / seconds:,.0f}")
+    print(f"mean episode return  {returns}")

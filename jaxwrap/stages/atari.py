@@ -1,0 +1,104 @@
+"""The DeepMind Atari recipe, composed from the other stages."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxwrap.core import options
+from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep, Wrapper
+from jaxwrap.core.lanes import replace_where
+from jaxwrap.core.layers import transformed
+from jaxwrap.core.recipe import register
+from jaxwrap.core.stage import Place, Stage, require_single
+from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.spaces import Discrete
+from jaxwrap.spaces.fields import has
+from jaxwrap.stages.frames import FRAMES, play, warm_up
+from jaxwrap.stages.noop import NoopReset
+from jaxwrap.stages.skip import FrameSkip, with_frames
+from jaxwrap.transforms import image
+
+
+@register
+def atari_preprocessing(
+    frame_skip: int = 4,
+    noop_max: int = 30,
+    screen_size: int = 84,
+    grayscale: bool = True,
+    *,
+    fire: bool | None = None,
+) -> Stage:
+    """No-op starts, frame skip, gray, a maximum over two frames, and a resize.
+
+    A drop in `info["lives"]` stops the skip and sets `info["life_lost"]`, but the episode
+    goes on. After that and after a reset, actions 1 and 2 are pressed if `fire` is true; by
+    default, if the env's `action_meanings[1]` is `"FIRE"`.
+
+    >>> jw.pipe(jw.make("ale/Breakout"), jw.atari_preprocessing()).spec.observation
+    Box(0, 255, (84, 84, 1), uint8)
+    """
+    options.whole("frame_skip", frame_skip)
+    options.whole("noop_max", noop_max, least=0)
+    options.whole("screen_size", screen_size)
+
+    def wrap(env: Env, place: Place) -> Env:
+        def part(name: str) -> Place:
+            return Place(f"{place.name}/{name}")
+
+        require_single(env, "it steps the inner env")
+        has_fire = len(env.action_meanings) >= 3 and env.action_meanings[1] == "FIRE"
+        env = NoopReset(env, part("noop"), noop_max, action=0)
+        if grayscale and has(env.spec.observation, image.rgb("channels_last")):
+            env = transformed(env, image.grayscale(), place)
+        env = transformed(env, Transform(obs_fn=_watch_lives), place)
+        env = FrameSkip(env, part("skip"), frame_skip, True, lambda step: step.info["life_lost"])
+        if has_fire if fire is None else fire:
+            env = _PressFire(env, part("fire"))
+        return transformed(env, image.resize(screen_size, screen_size), place)
+
+    return Stage(wrap)
+
+
+def _watch_lives(spec: Spec, key: chex.PRNGKey, before: Memory, step: TimeStep) -> tuple:
+    lives = jnp.sum(step.info.get("lives", 0))
+    lost = before is not None and lives < before
+    return lives, step.replace(info=step.info | {"life_lost": lost})
+
+
+class _PressFire(Wrapper):
+    """Plays actions 1 and 2, one frame each, whenever a life begins."""
+
+    def __init__(self, env: FrameSkip, place: Place):
+        super().__init__(env)
+        self.skipping, self.frames, self.place = env, env.env, place
+        self.spec = with_frames(self.frames.spec, env.skip + 2)
+        if (
+            not isinstance(self.spec.action, Discrete)
+            or self.spec.action.shape
+            or self.spec.action.n < 3
+        ):
+            raise ValueError(f"cannot press actions 1 and 2 of {self.spec.action}; pass fire=False")
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
+        keys = jax.random.split(self.place.key(key), 3)
+        state, step = warm_up(
+            self.frames, keys, self.frames.reset(key, params), self._press, params
+        )
+        return state, self.skipping.first_step(step)
+
+    def step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        state, step = self.env.step(key, state, action, params)
+
+        def fire() -> tuple[State, TimeStep]:
+            keys = jax.random.split(self.place.key(key), 2)
+            following, after, count = play(self.frames, keys, state, self._press, params)
+            info = after.info | {FRAMES: step.info[FRAMES] + count, "life_lost": jnp.array(True)}
+            reward = jax.tree.map(jnp.add, step.reward, after.reward)
+            return following, after.replace(reward=reward, info=info)
+
+        return replace_where(step.info["life_lost"] & ~step.done, fire, (state, step))
+
+    def _press(self, index: jax.Array) -> jax.Array:
+        return (index + 1).astype(self.spec.action.dtype)

@@ -1,0 +1,97 @@
+"""Repeating an action."""
+
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxwrap.core import options
+from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep, Wrapper
+from jaxwrap.core.recipe import register
+from jaxwrap.core.stage import Place, Stage, require_single
+from jaxwrap.core.transform import blank_step
+from jaxwrap.spaces import Box, Leaf, dtype_bounds
+from jaxwrap.spaces.fields import NUMBERS, Fields, Kind, has, resolve
+from jaxwrap.stages.frames import FRAMES, play, sum_dtype
+
+_IMAGES = Kind("image", lambda leaf: NUMBERS.suits(leaf) and leaf.ndim >= 2)
+
+
+@register
+def frame_skip(
+    skip: int, max_pool: bool | Fields = False, stop_when: Callable[[TimeStep], Any] | None = None
+) -> Stage:
+    """Repeat each action `skip` times, or until the episode ends or `stop_when(step)`.
+
+    Rewards are summed, and `info["num_env_frames"]` counts the frames. `max_pool` takes the
+    maximum of the last two frames: of the images if there are any, or of the fields it names.
+
+    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.frame_skip(4))
+    >>> step = env.step(key, env.reset(key)[0], 0)[1]
+    >>> float(step.reward), int(step.info["num_env_frames"])
+    (4.0, 4)
+    """
+    options.whole("skip", skip)
+    return Stage(lambda env, place: FrameSkip(env, place, skip, max_pool, stop_when))
+
+
+class FrameSkip(Wrapper):
+    def __init__(
+        self, env: Env, place: Place, skip: int, max_pool: Fields, stop_when: Callable | None
+    ):
+        require_single(env, "it steps the inner env")
+        super().__init__(env)
+        self.place, self.skip, self.stop_when = place, skip, stop_when
+        self.pooled, observation = [], env.spec.observation
+        if max_pool:
+            fields = None if max_pool is True else max_pool
+            kind = _IMAGES if fields is None and has(observation, _IMAGES) else NUMBERS
+            self.pooled = [field.position for field in resolve(observation, fields, kind)]
+        jax.eval_shape(lambda: self._stop(0, blank_step(env.spec)))
+        self.spec = with_frames(env.spec, skip)
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
+        state, step = self.env.reset(key, params)
+        return state, self.first_step(step)
+
+    def first_step(self, step: TimeStep) -> TimeStep:
+        info = step.info | {FRAMES: jnp.int32(0)}
+        return step.replace(reward=blank_step(self.spec).reward, info=info)
+
+    def step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        keys = jax.random.split(self.place.key(key), self.skip).at[0].set(key)
+        state, step, count = play(
+            self.env, keys, state, lambda _: action, params, self._stop, self.pooled
+        )
+        return state, step.replace(info=step.info | {FRAMES: count})
+
+    def _stop(self, index: Any, step: TimeStep) -> Any:
+        return self.stop_when is not None and options.one_flag("stop_when", self.stop_when(step))
+
+
+def with_frames(spec: Spec, most: int) -> Spec:
+    """The spec of a step that sums one to `most` frames."""
+
+    def summed(leaf: Leaf) -> Box:
+        dtype = sum_dtype(leaf.dtype)
+        low, high = (bound.astype(np.float64) for bound in leaf.bounds)
+        low, high = np.minimum(low, most * low), np.maximum(high, most * high)
+        if leaf.is_continuous:
+            whole = all(np.all(bound == np.round(bound)) for bound in leaf.bounds)
+            slack = 0 if whole else most * float(jnp.finfo(dtype).eps)
+            low, high = low * (1 - np.sign(low) * slack), high * (1 + np.sign(high) * slack)
+        least, largest = dtype_bounds(dtype)
+        return Box(
+            np.where(low > least, low, -np.inf),
+            np.where(high < largest, high, np.inf),
+            leaf.shape,
+            dtype,
+        )
+
+    info = spec.info | {FRAMES: Box(0, dtype=np.int32)}
+    return spec.replace(reward=jax.tree.map(summed, spec.reward), info=info)

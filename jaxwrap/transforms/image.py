@@ -1,0 +1,166 @@
+"""Images: `HW` or `HWC` arrays, or `CHW` with `channel_order="channels_first"`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxwrap.core import options
+from jaxwrap.core.leafwise import leafwise, selecting
+from jaxwrap.core.recipe import register
+from jaxwrap.core.transform import Transform
+from jaxwrap.spaces import Leaf
+from jaxwrap.spaces.bounds import float_for
+from jaxwrap.spaces.fields import NUMBERS, Field, Fields, Kind
+from jaxwrap.spaces.leaves import reshaped
+from jaxwrap.spaces.ranges import round_to, snap
+from jaxwrap.transforms.resampling import resample
+
+IMAGES = Kind("field with 2 or 3 axes (an image)", lambda leaf: leaf.ndim in (2, 3))
+_PIXELS = Kind(
+    "Box with 2 or 3 axes (an image)", lambda leaf: IMAGES.suits(leaf) and NUMBERS.suits(leaf)
+)
+
+# BT.601 in units of 2**-15.
+_LUMA = (9798, 19235, 3735)
+
+
+@register
+def resize(
+    height: int, width: int, *, fields: Fields = None, channel_order: str = "channels_last"
+) -> Transform:
+    """Resize images, up or down, as OpenCV's `INTER_AREA` does. The dtype is kept.
+
+    >>> jw.pipe(jw.make("PlanarArm"), jw.resize(32, 48)).spec.observation["camera"]
+    Box(0, 255, (32, 48, 3), uint8)
+    """
+    options.whole("height", height)
+    options.whole("width", width)
+    spatial = spatial_axes(channel_order)
+
+    def plan(field: Field) -> tuple[Leaf, Callable]:
+        axes = spatial(field.space)
+        outer = mixed_along(field.space, axes, (height, width))
+        return outer, lambda image: _from_average(outer, resample(image, axes, (height, width)))
+
+    return leafwise("observation", selecting(fields, _PIXELS), plan)
+
+
+@register
+def grayscale(*, fields: Fields = None, channel_order: str = "channels_last") -> Transform:
+    """Turn RGB into BT.601 luma, keeping one channel and the dtype.
+
+    >>> jw.pipe(jw.make("PlanarArm"), jw.grayscale()).spec.observation["camera"]
+    Box(0, 255, (64, 64, 1), uint8)
+    """
+    axis = _channel_axis(channel_order)
+
+    def plan(field: Field) -> tuple[Leaf, Callable]:
+        outer = mixed_along(field.space, (axis,), (1,))
+
+        def to_gray(image: jax.Array) -> jax.Array:
+            channels = jnp.split(image, 3, axis)
+            if outer.is_discrete and outer.dtype.itemsize <= 2:
+                luma: Any = sum(c.astype(jnp.int32) * w for c, w in zip(channels, _LUMA))
+                return ((luma + 2**14) >> 15).astype(outer.dtype)
+            luma = sum(c.astype(float_for(c.dtype)) * (w / 2**15) for c, w in zip(channels, _LUMA))
+            return _from_average(outer, luma)
+
+        return outer, to_gray
+
+    return leafwise("observation", selecting(fields, rgb(channel_order)), plan)
+
+
+@register
+def crop(
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    *,
+    fields: Fields = None,
+    channel_order: str = "channels_last",
+) -> Transform:
+    """Cut a window out of each image.
+
+    >>> jw.pipe(jw.make("PlanarArm"), jw.crop(8, 0, 48, 64)).spec.observation["camera"].shape
+    (48, 64, 3)
+    """
+    for name, value, least in (
+        ("top", top, 0),
+        ("left", left, 0),
+        ("height", height, 1),
+        ("width", width, 1),
+    ):
+        options.whole(name, value, least)
+    spatial = spatial_axes(channel_order)
+
+    def plan(field: Field) -> tuple[Leaf, Callable]:
+        inner, (rows, columns) = field.space, spatial(field.space)
+        if top + height > inner.shape[rows] or left + width > inner.shape[columns]:
+            raise ValueError(
+                f"the window ends at row {top + height} and column {left + width}, outside an "
+                f"image of {inner.shape[rows]} by {inner.shape[columns]}; move or shrink it"
+            )
+        window = (slice(None),) * rows + np.s_[top : top + height, left : left + width]
+        low, high = inner.low[window], inner.high[window]
+        return reshaped(inner, low, high, low.shape), lambda image: image[window]
+
+    return leafwise("observation", selecting(fields, IMAGES), plan)
+
+
+@register
+def channels_first(*, fields: Fields = None) -> Transform:
+    """Turn `HWC` images into `CHW`.
+
+    >>> jw.pipe(jw.make("PlanarArm"), jw.channels_first()).spec.observation["camera"].shape
+    (3, 64, 64)
+    """
+
+    def plan(field: Field) -> tuple[Leaf, Callable]:
+        low, high = (np.moveaxis(bound, 2, 0) for bound in field.space.bounds)
+        outer = reshaped(field.space, low, high, np.roll(field.space.shape, 1).tolist())
+        return outer, lambda image: jnp.moveaxis(image, 2, 0)
+
+    kind = Kind("field with 3 axes (an HWC image)", lambda leaf: leaf.ndim == 3)
+    return leafwise("observation", selecting(fields, kind), plan)
+
+
+def rgb(channel_order: str) -> Kind:
+    axis = _channel_axis(channel_order)
+    return Kind(
+        f"Box with 3 colour channels ({channel_order})",
+        lambda leaf: _PIXELS.suits(leaf) and leaf.ndim == 3 and leaf.shape[axis] == 3,
+    )
+
+
+def spatial_axes(channel_order: str) -> Callable[[Leaf], tuple[int, int]]:
+    """A function from an image's space to the axes of its rows and columns."""
+    channels = _channel_axis(channel_order)
+    return lambda leaf: (1, 2) if leaf.ndim == 3 and channels == 0 else (0, 1)
+
+
+def mixed_along(leaf: Leaf, axes: tuple[int, ...], sizes: tuple[int, ...]) -> Leaf:
+    """The space of an image whose values may come from anywhere along `axes`."""
+    shape = [dict(zip(axes, sizes)).get(axis, size) for axis, size in enumerate(leaf.shape)]
+    low, high = leaf.bounds
+    return reshaped(leaf, low.min(axes, keepdims=True), high.max(axes, keepdims=True), shape)
+
+
+def _channel_axis(channel_order: str) -> int:
+    axes = {"channels_last": 2, "channels_first": 0}
+    if channel_order not in axes:
+        raise ValueError(f"channel_order must be one of {list(axes)}, got {channel_order!r}")
+    return axes[channel_order]
+
+
+def _from_average(leaf: Leaf, average: jax.Array) -> jax.Array:
+    """An average of values in a leaf, in its dtype and not rounded past its bounds."""
+    if leaf.is_discrete and leaf.dtype.itemsize <= 2:
+        return jnp.round(average).astype(leaf.dtype)
+    low, high = (bound.astype(average.dtype) for bound in leaf.bounds)
+    slack = 64 * jnp.finfo(average.dtype).eps
+    nearly_inside = (average - low >= -slack * abs(low)) & (average - high <= slack * abs(high))
+    return snap(round_to(leaf, average), leaf, nearly_inside)
