@@ -47,6 +47,7 @@ def _gathering_from(least_work: float) -> Iterator[None]:
         yield
     finally:
         lanes.CPU, lanes.ACCELERATOR = before
+        jax.clear_caches()
 
 
 def _resets(job: Job, make: Callable[[], Any], goal: float) -> Row:
@@ -56,9 +57,7 @@ def _resets(job: Job, make: Callable[[], Any], goal: float) -> Row:
 
     def forced(least_work: float) -> Contender:
         with _gathering_from(least_work):
-            contender = ours()
-            contender.run()
-        return contender
+            return ours()
 
     def theirs() -> Contender:
         return job.contender(from_gymnax(make(), job.num_envs), jw.from_gymnax(make()).spec.action)

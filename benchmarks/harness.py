@@ -160,11 +160,14 @@ def compiled(
     _, outputs = fn.eval_shape(carry, *inputs)
     executable = advance.lower((carry, outputs), *inputs).compile()
     seconds = time.perf_counter() - start
+    # The executable outlives `jax.clear_caches()`, but only `jit` lets shardings settle.
+    if all(sharding.num_devices == 1 for sharding in jax.tree.leaves(executable.output_shardings)):
+        advance = executable
     last = None
 
     def run() -> tuple[Any, Any]:
         nonlocal last
-        if last is None:  # the types and shardings of the carry settle in the first call
+        if last is None:  # one call more at first, for the shardings to settle in
             blank = jax.tree.map(lambda x: jnp.array(np.zeros(x.shape, x.dtype)), outputs)
             last = advance((carry, blank), *inputs)
         for _ in range(calls):
