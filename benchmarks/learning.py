@@ -1,0 +1,139 @@
+"""Does PPO learn on jaxwrap, and how long does it take beside gymnax's own step and wrappers?
+
+Run `python -m benchmarks.learning`, or name some of the tasks after it.
+"""
+
+import argparse
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnax
+import jax
+import jax.numpy as jnp
+from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
+
+import jaxwrap as jw
+from benchmarks import ppo
+
+TASKS: dict[str, tuple[dict, ppo.Config]] = {
+    "CartPole-v1": ({}, ppo.Config(num_updates=80, learning_rate=1e-3, gamma=0.98)),
+    "Pendulum-v1": ({}, ppo.Config()),
+    "PlanarArm": ({"camera": None}, ppo.Config()),
+}
+
+
+class Running(NamedTuple):
+    """A running mean and variance, which gymnax has no wrapper for."""
+
+    samples: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+
+    @classmethod
+    def empty(cls, batch: jax.Array) -> "Running":
+        zeros = jnp.zeros_like(batch[0])
+        return cls(jnp.zeros((), batch.dtype), zeros, zeros + 1)
+
+    def update(self, batch: jax.Array) -> "Running":
+        count = self.samples + len(batch)
+        weight, shift = len(batch) / count, batch.mean(0) - self.mean
+        variance = (1 - weight) * (self.variance + weight * shift**2) + weight * batch.var(0)
+        return Running(count, self.mean + weight * shift, variance)
+
+    def scale(self, batch: jax.Array) -> jax.Array:
+        return jnp.clip(batch * jax.lax.rsqrt(self.variance + 1e-8)[None], -10, 10)
+
+    def standardize(self, batch: jax.Array) -> jax.Array:
+        return self.scale(batch - self.mean[None])
+
+
+def train_on_gymnax(name: str, key: jax.Array, config: ppo.Config) -> tuple[Any, Any, jax.Array]:
+    """`ppo.train` with the same learner, but with no jaxwrap env, transform or rollout."""
+    env, params = gymnax.make(name)
+    env, space = LogWrapper(FlattenObservationWrapper(env)), env.action_space(params)
+    is_category = hasattr(space, "n")
+
+    def advance(policy: Callable, weights: Any, loop: tuple, keys: jax.Array) -> tuple:
+        (state, seen, spread, returns), before = loop
+        _, action, extras = policy(weights, keys[0], before)
+        raw = action if is_category else space.high * jnp.clip(action, -1, 1)
+        observation, state, reward, terminated, truncated, info = jax.vmap(
+            env.step, (0, 0, 0, None)
+        )(jax.random.split(keys[1], config.num_envs), state, raw, params)
+        done, returns = terminated | truncated, config.gamma * returns + reward
+        seen, spread = seen.update(observation), spread.update(returns)
+        totals = {
+            "episode_return": info["returned_episode_returns"],
+            "episode_length": info["returned_episode_lengths"],
+        }
+        final, reward = seen.standardize(info["final_observation"]), spread.scale(reward)
+        record = jw.Trajectory(
+            before.observation, action, reward, terminated, truncated, done, final, totals, extras
+        )
+        state = state, seen, spread, jnp.where(done, 0, returns)
+        return (state, jw.TimeStep(seen.standardize(observation))), record
+
+    def rollout(
+        policy: Callable, key: jax.Array, state: Any, step: Any, num_steps: int, carry: Any
+    ) -> tuple:
+        keys = jax.random.split(key, (num_steps, 2))
+        steps: jw.Trajectory
+        loop, steps = jax.lax.scan(functools.partial(advance, policy, carry), (state, step), keys)
+        return (*loop, carry), steps
+
+    reset_key, key = jax.random.split(key)
+    keys = jax.random.split(reset_key, config.num_envs)
+    observation, state = jax.vmap(env.reset, (0, None))(keys, params)
+    seen, returns = Running.empty(observation).update(observation), jnp.zeros(config.num_envs)
+    start = (
+        (state, seen, Running.empty(returns), returns),
+        jw.TimeStep(seen.standardize(observation)),
+    )
+    agent = ppo.Agent(jw.Discrete(space.n) if is_category else jw.Box(-1, 1, space.shape))
+    return ppo.learn(rollout, agent, key, *start, config)
+
+
+def timed(label: str, train: Callable, keys: jax.Array) -> Any:
+    """Train on every key at once, and print the times and the last tenth of each curve."""
+    began = time.perf_counter()
+    compiled = jax.jit(jax.vmap(train)).lower(keys).compile()
+    ready = time.perf_counter()
+    *_, curves = result = jax.block_until_ready(compiled(keys))
+    times = f"compile {ready - began:.1f} s, run {time.perf_counter() - ready:.1f} s"
+    show(f"training, {label}", jnp.nanmean(curves[:, -curves.shape[1] // 10 :], 1), times)
+    return result
+
+
+def show(label: str, returns: jax.Array, note: str = "") -> None:
+    print(f"  {label:<18}{''.join(f'{x:8.1f}' for x in returns.tolist())}   {note}".rstrip())
+
+
+def run(name: str, seeds: int) -> None:
+    options, config = TASKS[name]
+    env = ppo.prepare(jw.make(name, **options), config)
+    keys, test_keys = jax.random.split(jax.random.key(0), (2, seeds))
+    steps = config.num_updates * config.num_steps * config.num_envs
+    print(f"{name}: the return of each seed, after {steps:,} steps")
+    weights, statistics, _ = timed("jaxwrap", lambda key: ppo.train(env, key, config), keys)
+    if name in gymnax.registered_envs:
+        timed("gymnax", lambda key: train_on_gymnax(name, key, config), keys)
+    evaluate = jax.vmap(functools.partial(ppo.evaluate, env))
+    show("frozen evaluation", evaluate(test_keys, weights, statistics))
+    show("random actions", evaluate(test_keys, None, statistics))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(TASKS)}; by default all")
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tasks) - set(TASKS):
+        parser.error(f"unknown tasks {sorted(unknown)}; choose from {list(TASKS)}")
+    for name in arguments.tasks or TASKS:
+        run(name, arguments.seeds)
+
+
+if __name__ == "__main__":
+    main()
