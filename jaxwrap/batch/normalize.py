@@ -154,7 +154,11 @@ class _Normalizer:
                 f"the statistics have no entry {place.name!r}; pass jw.statistics(state) "
                 "from a pipeline that has this stage"
             )
-        saved = jax.tree.map(jnp.asarray, serialization.to_state_dict(place.saved[place.name]))
+        given = {
+            path: moments if isinstance(moments, Mapping) else vars(moments)
+            for path, moments in place.saved[place.name].items()
+        }
+        saved = jax.tree.map(jnp.asarray, given, is_leaf=lambda node: isinstance(node, list))
         if problem := difference(serialization.to_state_dict(empty), saved):
             raise ValueError(
                 f"the statistics of {place.name} do not fit: {problem}. Use the stages that "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -100,7 +101,7 @@ def _rollout(
         if policy is None:
             action, extras = env.sample_action(policy_key), None
         else:
-            carry, action, extras = _three(policy(carry, policy_key, before))
+            carry, action, extras = _act(policy, carry, policy_key, before)
         state, after = env.step(env_key, state, action, params)
         record = {"observation": before.observation, "action": action, "extras": extras}
         record["next_observation"] = after.final_observation
@@ -115,12 +116,18 @@ def _rollout(
     return jax.lax.scan(advance, (state, step, carry), (jnp.arange(num_steps), keys))
 
 
-def _three(result: Any) -> tuple:
+def _act(policy: Policy, carry: Any, key: chex.PRNGKey, step: TimeStep) -> tuple:
+    usage = (
+        "rollout: a policy is (carry, key, step) -> (carry, action, extras); "
+        "for a plain fn(key, observation) -> action, pass jw.policy(fn)"
+    )
+    try:
+        inspect.signature(policy).bind(carry, key, step)
+    except TypeError:
+        raise TypeError(usage) from None
+    result = policy(carry, key, step)
     if not (isinstance(result, tuple) and len(result) == 3):
-        raise ValueError(
-            "rollout: a policy returns (carry, action, extras); "
-            "for a plain fn(key, observation) -> action, pass jw.policy(fn)"
-        )
+        raise TypeError(usage)
     return result
 
 

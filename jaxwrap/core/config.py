@@ -20,7 +20,7 @@ VERSION = 1
 
 
 def to_config(env: Env) -> dict[str, Any]:
-    """The calls that build a pipeline. An unregistered env is `None`, and a mesh is left out.
+    """The calls that build a pipeline. A mesh is left out, and so is an unregistered env.
 
     >>> jw.to_config(jw.pipe(jw.make("CartPole-v1"), jw.time_limit(100)))["stages"]
     [{'name': 'time_limit', 'args': {'steps': 100}}]

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import chex
 import jax
+import jax.numpy as jnp
 
 from jaxwrap.core.env import (
     SHARED,
@@ -18,7 +19,6 @@ from jaxwrap.core.env import (
     TimeStep,
     Wrapper,
 )
-from jaxwrap.core.lanes import replace_where
 from jaxwrap.core.mould import Mould
 from jaxwrap.core.stage import GoesBefore, Place, require_single
 from jaxwrap.core.state import PipelineState, nodes
@@ -137,9 +137,10 @@ class Transformed(Stateful):
         """The old episode's last observation, then the new one's first if there is one."""
         last = step.replace(observation=step.final_observation, final=None)
         memory, last = self.bound.observe(key, memory, last)
-        memory, observation = replace_where(
-            step.done,
-            lambda: self.bound.begin(self.place.key(key), step.observation),
+        # A plain select, since gathering here would communicate if the batch is sharded.
+        memory, observation = jax.tree.map(
+            lambda new, old: jnp.where(step.done, new, old),
+            self.bound.begin(self.place.key(key), step.observation),
             (memory, last.observation),
         )
         return memory, last.replace(observation=observation, final=last.observation)

@@ -91,7 +91,10 @@ class Mould:
             try:
                 return coerce(space, value, self.batch_shape, name)
             except ValueError as error:
-                raise ValueError(f"the step does not match the spec. {error}") from None
+                raise ValueError(
+                    f"the step does not match the spec, which an env declares as spec and a "
+                    f"transform in spec_fn. {error}"
+                ) from None
 
         def zeros(leaf: Box) -> jax.Array:
             return jnp.zeros(self.batch_shape + leaf.shape, leaf.dtype)

@@ -52,7 +52,8 @@ class Recipe:
             elif parameter and parameter.kind is parameter.VAR_POSITIONAL:
                 words += map(_text, value)
             else:
-                in_order &= bool(parameter) and not isinstance(value, bool) and name != "fields"
+                positional = parameter and parameter.kind is not parameter.KEYWORD_ONLY
+                in_order &= bool(positional) and not isinstance(value, bool)
                 words.append(_text(value) if in_order else f"{name}={_text(value)}")
         return f"{self.name}({', '.join(words)})"
 
@@ -105,6 +106,8 @@ def register(factory: Callable[Arguments, Product]) -> Callable[Arguments, Produ
     @functools.wraps(factory)
     def build(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Product:
         with blame(factory.__name__):
+            if args and hasattr(args[0], "spec") and "env" not in signature.parameters:
+                raise TypeError(f"takes no env; write jw.pipe(env, jw.{factory.__name__}(...))")
             call = signature.bind(*_snapshot(args), **_snapshot(kwargs))
             call.apply_defaults()
             product = factory(*call.args, **call.kwargs)

@@ -1,0 +1,74 @@
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxwrap as jw
+from tests.support import Script, assert_same, play
+
+# Written by version 1 of the format. Never edit it: every later release must read it.
+STORED = """{"version": 1, "env": {"name": "make", "args": {"name": "Pendulum-v1", "params": {"g": 9.0}}},
+"stages": [
+  {"name": "scale_observation", "args": {"scales": {"__dict__": [[{"__tuple__": [{"__slice__": [2, null, null]}]}, 8]]}, "fields": null}},
+  {"name": "clip_observation", "args": {"low": {"__array__": [[0, 0, {"__float__": "-inf"}], "float32"]}, "high": null, "fields": null}},
+  {"name": "vectorize", "args": {"num_envs": 2, "autoreset": true}}]}"""  # noqa: E501
+
+
+@jw.register
+def reward_bonus(amount):
+    return jw.map_reward(lambda reward: reward + amount)
+
+
+def through_json(env, /, **options):
+    return jw.from_config(json.loads(json.dumps(jw.to_config(env), allow_nan=False)), **options)
+
+
+def test_a_stored_config_opens():
+    env = jw.from_config(json.loads(STORED))
+    assert env.spec.observation == jw.Box([0, 0, -1], 1)
+    assert env.num_envs == 2 and env.default_params.g == 9
+
+
+def test_a_pipeline_round_trips_through_strict_json():
+    env = jw.pipe(
+        jw.make("PlanarArm", camera=(8, 6)),
+        jw.scale_observation([(("joints", "velocity", np.s_[..., :1]), 2.0)]),
+        jw.clip_observation(np.float32([0, -1]), np.inf, fields=["goal"]),
+        jw.chain(jw.cast_observation(jnp.float16, fields="goal"), reward_bonus(3)),
+        jw.frame_skip(2),
+        jw.vectorize(2),
+        jw.normalize_reward(clip=None),
+    )
+    assert through_json(env) == env
+    assert through_json(jw.freeze(env)) == jw.freeze(env) != env
+
+
+def test_params_and_a_users_own_env():
+    env = jw.make("Pendulum-v1", params=jw.make("Pendulum-v1").default_params.replace(g=3.0))
+    assert_same(play(through_json(env), 2), play(env, 2))
+    own = jw.pipe(Script(), jw.time_limit(2))
+    assert through_json(own, env=own.source) == own
+    with pytest.raises(ValueError, match="pass one as env="):
+        through_json(own)
+
+
+@pytest.mark.parametrize("stage", [jw.map_reward(abs), jw.Transform(), jw.Wrapper])
+def test_code_is_never_saved(stage):
+    with pytest.raises(ValueError, match=r"@jw\.register"):
+        jw.to_config(jw.pipe(Script(), stage))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "version 1"),
+        ({"stage": []}, "keys"),
+        ({"stages": [{"name": "os.getcwd"}]}, "no factory is registered"),
+        ({"stages": [{"name": "frame_stak"}]}, "frame_stack"),
+        ({"stages": [{"name": "frame_stack", "args": {"n": 2}}]}, "it takes \\['size'"),
+    ],
+)
+def test_a_bad_config_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        jw.from_config(json.loads(STORED) | change)

@@ -1,0 +1,107 @@
+import ale_py
+import cv2
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxwrap as jw
+from tests.support import assert_same, play
+
+gym.register_envs(ale_py)
+
+
+def emulator(game):
+    return gym.make(f"ALE/{game}-v5", frameskip=1, repeat_action_probability=0)
+
+
+def test_the_adapter_is_the_emulator_frame_for_frame(key):
+    ours, theirs = jw.make("ale/Breakout"), emulator("Breakout")
+    actions = np.random.default_rng(0).integers(0, 4, 300)
+    start, *steps = play(ours, actions)
+    assert_same(start.observation, theirs.reset(seed=0)[0])
+    for step, action in zip(steps, actions):
+        screen, reward, terminated, _, info = theirs.step(action)
+        assert_same(
+            [step.observation, step.reward, step.terminated, step.info["lives"]],
+            [screen, reward, terminated, info["lives"]],
+        )
+    assert steps[-1].info["lives"] < 5
+
+
+def test_a_step_is_pure_and_sticky_actions_come_from_the_key(key):
+    env = jw.pipe(jw.make("ale/Pong", repeat_action_probability=0.5), jw.vectorize(16))
+    state, _ = env.reset(key)
+    once, again = (env.step(key, state, np.full(16, 2)) for _ in range(2))
+    assert_same(once, again)
+    assert set(env.unwrap(once[0]).last_action.tolist()) == {0, 2}
+
+
+@pytest.mark.parametrize(
+    ("game", "fire"), [("Breakout", True), ("Pong", True), ("MsPacman", False)]
+)
+def test_preprocessing_matches_gymnasium(game, fire):
+    raw = emulator(game)
+    theirs = gym.wrappers.AtariPreprocessing(raw, noop_max=0, terminal_on_life_loss=True)
+    ours = jw.pipe(jw.make(f"ale/{game}"), jw.atari_preprocessing(noop_max=0), jw.vectorize(2))
+
+    def begin_life():
+        """Gymnasium presses no FIRE, and shows a stale frame after a lost life."""
+        for action in (1, 2) if fire else ():
+            raw.step(action)
+        gray = raw.unwrapped.ale.getScreenGrayscale()
+        return cv2.resize(gray, (84, 84), interpolation=cv2.INTER_AREA)
+
+    actions = np.random.default_rng(0).integers(
+        0, raw.action_space.n, 220 if game == "MsPacman" else 70
+    )
+    start, *steps = play(ours, np.stack([actions, 0 * actions], 1))
+    theirs.reset(seed=0)
+    assert abs(start.observation[0, ..., 0] - begin_life().astype(int)).max() <= 1
+    lives_lost = 0
+    for step, action in zip(steps, actions):
+        frame, reward, life_lost, *_ = theirs.step(action)
+        assert (step.reward[0], step.info["life_lost"][0], step.done[0]) == (
+            reward,
+            life_lost,
+            False,
+        )
+        if life_lost:
+            frame, lives_lost = begin_life(), lives_lost + 1
+        if fire or not life_lost:
+            assert abs(step.observation[0, ..., 0] - frame.astype(int)).max() <= 1
+    assert lives_lost or game == "Pong"
+
+
+class Game(jw.Env):
+    """Loses a life in frame 4, pays 1 a frame, and keeps its actions as decimal digits."""
+
+    spec = jw.Spec(jw.Box(shape=(4, 4, 3), dtype="uint8"), jw.Discrete(4))
+
+    def __init__(self, meanings):
+        self.action_meanings = meanings
+
+    def reset(self, key, params=None):
+        return (0, 0), jw.TimeStep(jnp.zeros((4, 4, 3), "uint8"), info={"lives": 3})
+
+    def step(self, key, state, action, params=None):
+        t = state[0] + 1
+        screen = jnp.full((4, 4, 3), t, "uint8")
+        return (t, 10 * state[1] + action), jw.TimeStep(screen, 1, info={"lives": 3 - (t >= 4)})
+
+
+@pytest.mark.parametrize(
+    ("meanings", "actions"), [(("NOOP", "FIRE", "UP", "DOWN"), 123312), ((), 3333)]
+)
+def test_any_env_that_reports_lives(key, meanings, actions):
+    env = jw.pipe(
+        Game(meanings), jw.atari_preprocessing(5, noop_max=0, screen_size=2), jw.autoreset()
+    )
+    state, step = env.step(key, env.reset(key)[0], 3)
+    assert env.unwrap(state)[1] == actions and not step.done
+    assert step.reward == step.info["num_env_frames"] == 4
+
+
+def test_unknown_games_get_near_misses():
+    with pytest.raises(ValueError, match="did you mean SpaceInvaders"):
+        jw.make("ale/space_invaders")

@@ -1,0 +1,136 @@
+"""Hypothesis strategies for spaces and stages."""
+
+from collections import OrderedDict, namedtuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from hypothesis import strategies as st
+
+import jaxwrap as jw
+
+Pair = namedtuple("Pair", "b a")
+
+
+class FlaxPair(struct.PyTreeNode):
+    b: object
+    a: object
+
+
+@chex.dataclass(frozen=True)
+class ChexPair:
+    b: object
+    a: object
+
+
+SHAPES = st.sampled_from([(), (1,), (3,), (2, 3), (5, 4), (4, 6, 3)])
+DTYPES = [
+    "float32",
+    "float32",
+    "float32",
+    "float16",
+    "float64",
+    "uint8",
+    "int8",
+    "int32",
+    "uint32",
+    "bool",
+]
+
+
+@st.composite
+def boxes(draw):
+    dtype, shape = jax.dtypes.canonicalize_dtype(draw(st.sampled_from(DTYPES))), draw(SHAPES)
+    least, most = jw.spaces.dtype_bounds(dtype)
+    ends = [0, 1, -1, 3, 100, -7, least, most]
+    if dtype.kind == "f":
+        ends += [0.1, -1 / 3, 1e-3, 1e4, most / 3, least / 3]
+    ends = [end for end in ends if least <= end <= most]
+    low, high = sorted([draw(st.sampled_from(ends)), draw(st.sampled_from(ends))])
+    if shape and draw(st.booleans()):  # bounds that differ along the last axis
+        high = np.where(np.arange(shape[-1]) % 2, np.array(low, dtype), np.array(high, dtype))
+    open_low, open_high = (draw(st.integers(0, 5)) == 5 for _ in range(2))
+    return jw.Box(None if open_low else low, None if open_high else high, shape, dtype)
+
+
+DISCRETES = st.builds(
+    jw.Discrete,
+    st.sampled_from([1, 4, [2, 3]]),
+    dtype=st.sampled_from(["int32", "uint8"]),
+    start=st.integers(0, 2),
+)
+CONTAINERS = [
+    lambda a, b: {"b": b, "a": a},
+    lambda a, b: OrderedDict(b=b, a=a),
+    lambda a, b: (a, b),
+    lambda a, b: [a, b],
+    lambda a, b: {"a": a, "none": None, "empty": {}},
+    *(Pair, FlaxPair, ChexPair),
+]
+SPACES = st.recursive(
+    st.one_of(boxes(), boxes(), boxes(), DISCRETES),
+    lambda inner: st.builds(
+        lambda make, a, b: make(a=a, b=b), st.sampled_from(CONTAINERS), inner, inner
+    ),
+    max_leaves=4,
+)
+
+
+def selectors(space):
+    paths = list(jw.tree.flatten_keys(space))
+    return st.sampled_from(paths + [path.split("/")[0] for path in paths] + [f"{paths[0]}[0]"])
+
+
+def stages(spec):
+    """Stages that often suit the spec, and sometimes do not."""
+    field, size = selectors(spec.observation), st.integers(1, 3)
+    fields = st.one_of(st.none(), st.none(), field)
+    number = st.sampled_from([3, 0.1, -0.7, 255, 1e-3, 2])
+    ranges = st.sampled_from([(-1, 1), (0, 1), (0.1, 0.7), (2, 200)])
+    return st.one_of(
+        st.builds(jw.scale_observation, number, fields=fields),
+        st.builds(jw.scale_action, number),
+        st.builds(jw.standardize_observation, number, number.map(abs), fields=fields),
+        *(
+            st.builds(lambda ends, fields, make=make: make(*ends, fields=fields), ranges, fields)
+            for make in (jw.clip_observation, jw.rescale_observation)
+        ),
+        *(
+            ranges.map(lambda ends, make=make: make(*ends))
+            for make in (jw.clip_action, jw.rescale_action, jw.clip_reward)
+        ),
+        st.builds(jw.cast_observation, st.sampled_from(DTYPES), fields=fields),
+        st.builds(jw.flatten_observation, fields=fields),
+        st.builds(jw.select, field),
+        st.builds(lambda old: jw.rename({old: "moved"}), field),
+        st.builds(jw.copy_field, field, st.just("copy")),
+        st.builds(lambda like: jw.expand_as("reward", f"observation/{like}"), field),
+        st.builds(jw.frame_stack, size, st.sampled_from([None, 0, -1]), fields=fields),
+        st.builds(jw.resize, st.integers(1, 7), st.integers(1, 7)),
+        st.builds(jw.crop, st.just(1), st.just(0), size, size),
+        st.builds(jw.delay_observation, size, fields=fields),
+        st.builds(jw.delay_action, size),
+        st.builds(jw.discretize_action, size, st.booleans()),
+        st.builds(jw.time_limit, size),
+        st.builds(jw.frame_skip, size, st.booleans()),
+        st.builds(jw.noop_reset, size),
+        st.builds(jw.add_noise, number.map(abs), fields=fields),
+        st.builds(jw.normalize_observation, fields=fields),
+        *map(st.just, PLAIN),
+    )
+
+
+PLAIN = [
+    *(
+        jw.flatten_action(),
+        jw.flatten_keys(),
+        jw.expand_done(),
+        jw.grayscale(),
+        jw.channels_first(),
+    ),
+    *(jw.random_crop(), jw.random_flip(), jw.sticky_action(0.5), jw.last_action(), jw.time_aware()),
+    *(jw.record_episodes(), jw.non_episodic(), jw.normalize_reward()),
+    jw.terminate_when(lambda step: jnp.any(jw.tree.ravel(step.reward) > 1)),
+]

@@ -1,0 +1,262 @@
+"""Random stacks on random spaces. JAXWRAP_STACKS and JAXWRAP_SEED set a longer or another run."""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import HealthCheck, Phase, event, given, seed, settings
+from hypothesis import strategies as st
+
+import jaxwrap as jw
+from jaxwrap.core import lanes
+from jaxwrap.core.stage import stage_name
+from jaxwrap.spaces.fields import resolve
+from tests import strategies
+from tests.support import KEY, assert_same
+
+STACKS, SEED = int(os.environ.get("JAXWRAP_STACKS", 12)), int(os.environ.get("JAXWRAP_SEED", 0))
+ENVS, STEPS = 3, 5
+RANDOM = ("add_noise", "random_", "sticky_action", "noop_reset")
+
+
+def examples(count):
+    options = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+    return lambda test: seed(SEED)(
+        settings(max_examples=count, phases=[Phase.generate], **options)(test)
+    )
+
+
+class Table(jw.Env):
+    """Shows values on its bounds and between them, and tells whether its action was legal."""
+
+    def __init__(self, observation, action):
+        self.spec = jw.Spec(observation, action, jw.Box(-2, 2))
+        self.values = values(observation, 8)
+
+    def reset(self, key, params=None):
+        row = jax.random.key_data(key)[0] % 8
+        return row, jw.TimeStep(jax.tree.map(lambda x: jnp.asarray(x)[row], self.values))
+
+    def step(self, key, row, action, params=None):
+        row, legal = (row + 3) % 8, jw.spaces.contains(self.spec.action, action)
+        observation = jax.tree.map(lambda x: jnp.asarray(x)[row], self.values)
+        return row, jw.TimeStep(observation, row / 2 - 2, row % 3 == 0, info={"legal": legal})
+
+
+def values(space, *shape):
+    """Finite values of a space, two thirds of them on a bound."""
+    random = np.random.default_rng(0)
+
+    def of_leaf(leaf):
+        full = shape + leaf.shape
+        low, high = (
+            np.clip(b, *np.array(jw.spaces.dtype_bounds(leaf.dtype), leaf.dtype))
+            for b in leaf.bounds
+        )
+        between = np.clip(
+            random.normal(0, 3, full), 0 if leaf.dtype.kind in "ub" else -9, 9
+        ).astype(leaf.dtype)
+        return np.choose(random.integers(0, 3, full), [low, high, np.clip(between, low, high)])
+
+    return jax.tree.map(of_leaf, space)
+
+
+def build(data):
+    """A random batched pipeline. Each stage that is refused must say so by name."""
+    env = jw.pipe(Table(data.draw(strategies.SPACES), data.draw(strategies.SPACES)))
+    count = data.draw(st.integers(1, 6))
+    batch_at = data.draw(st.integers(0, count))
+    for index in range(count + 1):
+        stage = jw.vectorize(ENVS) if index == batch_at else data.draw(strategies.stages(env.spec))
+        try:
+            env = jw.pipe(env, stage)
+        except ValueError as error:
+            assert str(error).startswith(stage_name(stage)), error
+            event("a stage was refused")
+    return env
+
+
+def run(env, actions, **options):
+    """The reset, and the steps under `scan`."""
+
+    def advance(state, inputs):
+        return env.step(inputs[0], state, inputs[1])
+
+    state, start = env.reset(KEY, **options)
+    return start, jax.lax.scan(advance, state, (jax.random.split(KEY, STEPS), actions))[1]
+
+
+def assert_close(actual, expected):
+    """Equal up to rounding, which differs with what XLA fuses and can tip a cast to integers."""
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        tolerance = 4e-3 if a.dtype == np.float16 else 1e-4
+        np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), tolerance, tolerance)
+
+
+@examples(STACKS)
+@given(st.data())
+def test_a_stack_is_refused_or_right(data):
+    lanes_before, lanes.CPU = lanes.CPU, lanes.Tuning(0, 1)
+    try:
+        check_stack(build(data))
+    finally:
+        lanes.CPU = lanes_before
+        if STACKS > 100:
+            jax.clear_caches()
+
+
+def check_stack(env):
+    spec, actions = env.spec, values(env.spec.action, STEPS, ENVS)
+    start, steps = jax.jit(lambda actions: run(env, actions))(actions)
+
+    jw.spaces.validate(jw.spaces.batch(spec.observation, ENVS), start.observation)
+    outputs = jw.spaces.batch(
+        (spec.observation, spec.observation, spec.reward, spec.info), STEPS, ENVS
+    )
+    jw.spaces.validate(
+        outputs, (steps.observation, steps.final_observation, steps.reward, steps.info)
+    )
+    assert steps.info["legal"].all()
+
+    running = [stage for stage in env.stages if getattr(stage, "fixed", None)]
+    if running:
+        event("with running statistics")
+        return
+    single = jw.pipe(env.source, *(s for s in env.stages if s != jw.vectorize(ENVS)))
+    assert_close((start, steps), by_definition(single, actions))
+
+    if all(
+        isinstance(s, jw.Transform) and not stage_name(s).startswith(RANDOM) for s in single.stages
+    ):
+        event("replayed")
+        check_replay(single, env, start, steps, actions)
+
+
+def by_definition(env, actions):
+    """`vectorize` spelled out, from a Python loop: no auto-reset inside, and a plain `where`.
+
+    Each episode starts from `reset` alone, so agreeing with this rules out leaks between them.
+    """
+
+    @jax.jit
+    @jax.vmap
+    def advance(key, state, action, is_first):
+        step_key, reset_key = jax.random.split(key)
+        state, step = env.step(step_key, state, action)
+        fresh, first = env.reset(jnp.where(is_first, key, reset_key))
+        state, observation = jax.tree.map(
+            lambda new, old: jnp.where(step.done | is_first, new, old),
+            (fresh, first.observation),
+            (state, step.observation),
+        )
+        return (
+            state,
+            step.replace(observation=observation, final=step.observation),
+            first.replace(final=first.observation),
+        )
+
+    keys = jax.random.split(KEY, ENVS)
+    blank = jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.reset), keys)[0]
+    )
+    state, _, start = advance(
+        keys, blank, jax.tree.map(lambda x: x[0], actions), np.ones(ENVS, bool)
+    )
+    steps = []
+    for t, key in enumerate(jax.random.split(KEY, STEPS)):
+        action = jax.tree.map(lambda x, t=t: x[t], actions)
+        state, step, _ = advance(jax.random.split(key, ENVS), state, action, np.zeros(ENVS, bool))
+        steps.append(step)
+    return start, jax.tree.map(lambda *xs: np.stack(xs), *steps)
+
+
+def as_trajectory(start, steps, actions):
+    seen = jax.tree.map(
+        lambda a, b: np.concatenate([np.asarray(a)[None], np.asarray(b)[:-1]]),
+        start.observation,
+        steps.observation,
+    )
+    return jw.Trajectory(
+        seen,
+        actions,
+        steps.reward,
+        steps.terminated,
+        steps.truncated,
+        next_observation=steps.final_observation,
+    )
+
+
+def check_replay(single, env, start, steps, actions):
+    if any(
+        stage_name(s).startswith(("time_limit", "terminate_when", "non_episodic"))
+        for s in single.stages
+    ):
+        return  # these move the episode ends, which a recording has fixed
+    raw = jw.pipe(env.source, jw.vectorize(ENVS))
+    recorded = as_trajectory(
+        *jax.jit(lambda a: run(raw, a))(values(raw.spec.action, STEPS, ENVS)), actions
+    )
+    replayed = jw.apply(single, raw.spec, recorded).replace(action=None, info=None)
+    assert_close(replayed, as_trajectory(start, steps, None))
+
+
+@examples(max(STACKS // 4, 10))
+@given(strategies.SPACES)
+def test_samples_are_contained_and_flatten_there_and_back(space):
+    @jax.jit
+    def there_and_back(key):
+        value = jw.spaces.sample(space, key, 5)
+        return (
+            value,
+            (vector := jw.spaces.flatten(space, value)),
+            jw.spaces.unflatten(space, vector),
+        )
+
+    value, vector, back = there_and_back(KEY)
+    for example in value, back:
+        jw.spaces.validate(jw.spaces.batch(space, 5), example)
+    jw.spaces.validate(jw.spaces.batch(jw.spaces.flatten_space(space), 5), vector)
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(value))
+    for a, b in zip(jax.tree.leaves(value), jax.tree.leaves(back)):
+        exact = abs(np.asarray(a, float)) <= 2**24  # all that float32 can promise for integers
+        assert_same(np.asarray(a)[exact], np.asarray(b)[exact])
+
+
+SPACE = {"a": {"b": jw.Box(shape=(3, 4)), "0": jw.Box()}, "b": (jw.Box(shape=(2,)), jw.Discrete(2))}
+INDICES = st.one_of(st.integers(-5, 5), st.slices(4), st.just(...))
+PARTS = st.one_of(
+    st.sampled_from(["a", "b", "*", "", None, 1.5, (), [(0, 2), ()], [[]], 10**30]), INDICES
+)
+
+
+@examples(max(10 * STACKS, 500))
+@given(
+    st.one_of(
+        st.text("ab01*/.[]:, -", max_size=12),
+        st.text(max_size=5),
+        st.lists(PARTS, max_size=4).map(tuple),
+    )
+)
+def test_any_selector_resolves_or_is_refused(selector):
+    try:
+        fields = resolve(SPACE, selector, blocks=True)
+    except ValueError as error:
+        assert len(str(error)) > 30
+    else:
+        assert fields and all(field.mask is None or field.mask.any() for field in fields)
+
+
+@examples(max(STACKS, 200))
+@given(st.lists(st.one_of(st.integers(-3, 2), st.slices(3)), min_size=1, max_size=2))
+def test_a_written_block_selects_what_numpy_does(index):
+    def written(dim):
+        parts = (dim.start, dim.stop, dim.step) if isinstance(dim, slice) else (dim,)
+        return ":".join("" if part is None else str(part) for part in parts)
+
+    expected = np.zeros((3, 4), bool)
+    expected[tuple(index)] = True
+    if expected.any():
+        (field,) = resolve(SPACE, f"a/b[{', '.join(map(written, index))}]", blocks=True)
+        assert_same(np.broadcast_to(field.mask, (3, 4)), expected)

@@ -1,0 +1,143 @@
+import cv2
+import jax
+import numpy as np
+import pytest
+
+import jaxwrap as jw
+from jaxwrap import Box
+from tests.support import assert_same, first, play, showing
+
+RANDOM = np.random.default_rng(0)
+SIZES = [
+    (210, 160, 84, 84),
+    (8, 8, 4, 4),
+    (5, 7, 5, 21),
+    (3, 3, 1, 1),
+    (97, 301, 41, 64),
+    (1, 1, 3, 2),
+]
+SIZES += RANDOM.integers(1, 70, (30, 4)).tolist()
+
+
+def run(transform, image):
+    return np.asarray(jw.apply(transform, jw.Spec(jw.spaces.infer(image), Box()), image))
+
+
+@pytest.mark.parametrize(("rows", "columns", "height", "width"), SIZES)
+def test_resize_is_within_one_level_of_opencv(rows, columns, height, width):
+    random = np.random.default_rng(rows)
+    image = random.integers(0, 256, (rows, columns, 3)[: 2 + rows % 2], "uint8")
+    ours = run(jw.resize(height, width), image)
+    theirs = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
+    assert ours.dtype == np.uint8 and ours.shape == theirs.shape
+    assert abs(ours.astype(int) - theirs).max() <= 1
+
+
+@pytest.mark.parametrize("size", [(7, 5), (40, 33), (7, 33)])
+def test_float_images_match_opencv_and_stay_in_bounds(size):
+    image = RANDOM.random((20, 18, 3), "float32")
+    assert_same(
+        run(jw.resize(*size), image),
+        cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA),
+        1e-5,
+    )
+    first(
+        showing(np.full_like(image, 0.7), Box(0, 0.7, image.shape)),
+        jw.resize(*size),
+        jw.grayscale(),
+    )
+
+
+def test_an_infinite_depth_stays_where_it_is():
+    depth = np.ones((9, 9), "float32")
+    depth[0, 0] = np.inf
+    small = run(jw.resize(4, 4), depth)
+    assert np.isposinf(small[0, 0]) and np.isfinite(small).sum() == 15
+
+
+def test_height_comes_before_width():
+    image = np.zeros((8, 12, 3), "uint8")
+    image[:, 6:] = 200
+    space, value = first(showing(image), jw.resize(2, 4))
+    assert space.shape == (2, 4, 3) and value[..., 0].tolist() == [[0, 0, 200, 200]] * 2
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_grayscale_matches_opencv(dtype):
+    image = (
+        RANDOM.random((40, 40, 3)) * {"uint8": 256, "uint16": 65536, "float32": 1}[dtype]
+    ).astype(dtype)
+    assert_same(run(jw.grayscale(), image)[..., 0], cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), 1e-4)
+
+
+def test_gray_of_white_and_red():
+    space, value = first(showing(np.uint8([[[255, 255, 255], [255, 0, 0]]])), jw.grayscale())
+    assert space.shape == (1, 2, 1) and value.ravel().tolist() == [255, 76]
+
+
+def test_pixels_do_not_depend_on_the_default_matmul_precision():
+    image, stage = (
+        RANDOM.integers(0, 256, (210, 160, 3), "uint8"),
+        jw.chain(jw.grayscale(), jw.resize(84, 84)),
+    )
+    expected, spec = run(stage, image), jw.Spec(jw.spaces.infer(image), Box())
+    with jax.default_matmul_precision("bfloat16"):
+        assert_same(run(stage, image), expected)
+        # A CPU ignores the setting, so also read what an accelerator would be told.
+        exported = jax.export.export(
+            jax.jit(lambda x: jw.apply(stage, spec, x)), platforms=["tpu"]
+        )(image)
+    products = [
+        line
+        for line in exported.mlir_module().splitlines()
+        if "dot_general" in line and "precision" in line
+    ]
+    assert products and all("HIGHEST, HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize(
+    ("factory", "arguments"),
+    [
+        (jw.resize, (4, 5)),
+        (jw.grayscale, ()),
+        (jw.crop, (1, 2, 3, 4)),
+        (jw.random_crop, (0.5,)),
+        (jw.random_flip, (1, 1)),
+    ],
+)
+def test_channels_first_gives_the_same_pixels(factory, arguments):
+    env = showing(RANDOM.integers(0, 256, (6, 9, 3), "uint8"))
+    before = first(env, jw.channels_first(), factory(*arguments, channel_order="channels_first"))
+    after = first(env, factory(*arguments), jw.channels_first())
+    assert before[0] == after[0] and (before[1] == after[1]).all()
+
+
+def test_crop():
+    assert run(jw.crop(1, 2, 1, 2), np.arange(12, dtype="uint8").reshape(3, 4)).tolist() == [[6, 7]]
+    with pytest.raises(ValueError, match="outside an image of 3 by 4"):
+        run(jw.crop(1, 2, 1, 3), np.zeros((3, 4)))
+
+
+GRID = np.arange(25, dtype="uint8").reshape(5, 5)
+
+
+def corners(stage):
+    """The top left values of two like images, in 400 envs over two episodes of two steps."""
+    steps = play(
+        jw.pipe(showing({"a": GRID, "b": GRID}), stage, jw.time_limit(2), jw.vectorize(400)), 2
+    )
+    return (np.array([step.observation[name][:, 0, 0] for step in steps]) for name in "ab")
+
+
+def test_a_random_crop_lasts_an_episode_and_reaches_every_offset():
+    a, b = corners(jw.random_crop(0.6))
+    assert set(a[0]) == set(GRID[:3, :3].ravel()) and (a == b).all()
+    assert (a[0] == a[1]).all() and (a[1] != a[2]).any()
+    a, b = corners(jw.random_crop(0.6, shared=False))
+    assert (a != b).any()
+
+
+def test_one_random_flip_serves_all_fields_for_an_episode():
+    a, b = corners(jw.random_flip(0.5, 0.2))
+    assert (a == b).all() and (a[0] == a[1]).all() and (a[1] != a[2]).any()
+    assert [(a[0] >= 20).mean(), (a[0] % 5 == 4).mean()] == pytest.approx([0.5, 0.2], abs=0.08)
