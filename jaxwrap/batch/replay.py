@@ -144,6 +144,7 @@ def _run(transform: Transform, spec: Spec, given: dict, key: Any, time_axis: int
                 "a trajectory does not record the first info of an episode; run this live"
             )
 
+    @jax.jit  # traced once, though it is asked about before it runs
     def outputs(**missing: Any) -> dict:
         full = records | missing
         keys = jax.random.split(full.pop("key") if key is None else typed_key(key), lead)
@@ -205,9 +206,11 @@ def _advance(bound: Bound, key: chex.PRNGKey, memory: Any, record: dict) -> tupl
     """The memory after a record's action, and all of the record's output but its observation."""
     memory, action = bound.act(jax.random.fold_in(key, 1), memory, record["action"])
     _, after = bound.observe(key, memory, _step_of(record, record["next_observation"]))
-    # Where only `done` was kept, it stands in for the flags.
-    flagged = record | {"truncated": record["truncated"] | record["done"]}
-    done = bound.observe(key, memory, _step_of(flagged, record["next_observation"]))[1].done
+    done = record["done"]
+    if bound.changes_flags:
+        # Where only `done` was kept, it stands in for the flags.
+        flagged = record | {"truncated": record["truncated"] | done}
+        done = bound.observe(key, memory, _step_of(flagged, record["next_observation"]))[1].done
     out = {name: getattr(after, name) for name in ("reward", "terminated", "truncated", "info")}
     return memory, out | {"action": action, "next_observation": after.observation, "done": done}
 

@@ -84,3 +84,11 @@ def test_map_shortcuts():
     )
     assert column(play(jw.pipe(env, jw.map_reward(lambda r: r + 10)), 2), "reward") == [0, 11, 12]
     assert received(jw.Discrete(5), jw.map_action(lambda a: a + 2, jw.Discrete(2)), 1) == 3
+
+
+def test_one_chain_serves_specs_that_differ_only_in_order(key):
+    flatten, step = jw.chain(jw.flatten_observation()), jw.TimeStep({"a": 1.0, "b": 2.0})
+    space = {"b": jw.Box(), "a": jw.Box()}
+    for observation, expected in (space, [1, 2]), (jw.tree.ordered(space), [2, 1]):
+        _, flat = flatten.obs_fn(jw.Spec(observation, jw.Box()), key, None, step)
+        assert flat.observation.tolist() == expected
