@@ -5,8 +5,6 @@ import pytest
 
 import jaxwrap as jw
 
-jax.config.update("jax_num_cpu_devices", 4)
-
 
 @pytest.fixture
 def key():

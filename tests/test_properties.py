@@ -92,7 +92,9 @@ def assert_close(actual, expected):
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         tolerance = 4e-3 if a.dtype == np.float16 else 1e-4
-        np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), tolerance, tolerance)
+        # Next to the largest float, rounding also decides between it and infinity.
+        a, b = (np.clip(np.asarray(x, float), *jw.spaces.dtype_bounds(x.dtype)) for x in (a, b))
+        np.testing.assert_allclose(a, b, tolerance, tolerance)
 
 
 @examples(STACKS)

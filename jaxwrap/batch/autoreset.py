@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import chex
 import jax
+import jax.numpy as jnp
 
+from jaxwrap.core.cpu import with_hints
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.lanes import replace_where
 from jaxwrap.core.layers import Transparent
@@ -37,7 +39,7 @@ def autoreset() -> Stage:
 def child(key: chex.PRNGKey, index: chex.Numeric, count: int) -> chex.PRNGKey:
     """`split(key, count)[index]`, without hashing the other children where JAX allows it."""
     if jax.random.key_impl(key) == "threefry2x32" and jax.threefry_partitionable.value:
-        return jax.random.fold_in(key, index)
+        return with_hints(jax.random.fold_in, key, index)
     return jax.random.split(key, count)[index]
 
 
@@ -66,6 +68,8 @@ class AutoReset(Transparent):
             state, first = self.env.reset(child(make_key(), 1, 2), params)
             return state, first.observation
 
-        state, observation = replace_where(step.done, fresh, (ended, step.observation))
+        # Blanking what is about to be replaced makes the copy in one fused pass.
+        kept = jax.tree.map(lambda x: jnp.where(step.done, jnp.zeros_like(x), x), step.observation)
+        state, observation = replace_where(step.done, fresh, (ended, kept))
         step = step.replace(observation=observation, final=step.observation)
         return self.env.carry_over(ended, state), step

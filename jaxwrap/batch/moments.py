@@ -1,5 +1,6 @@
 """A running mean and variance that stay accurate in float32 for any number of samples."""
 
+import math
 from typing import Self
 
 import jax
@@ -33,23 +34,53 @@ class Moments(struct.PyTreeNode):
     def update(self, batch: jax.Array) -> Self:
         """Take in a batch of samples, leaving out those that are not finite."""
         batch = batch.astype(self.mean.dtype)
-        valid = abs(batch) < _LARGEST
-        added = valid.sum(0, dtype=batch.dtype)
-        divisor = jnp.maximum(added, 1)
-        # Deviations from a first guess at the mean are small, so their squares sum accurately.
-        guess = jnp.where(valid, batch, 0).sum(0) / divisor
-        deviation = jnp.where(valid, batch - guess[None], 0)
-        offset = deviation.sum(0) / divisor
-        variance = jnp.maximum((deviation**2).sum(0) / divisor - offset**2, 0)
+        # On an accelerator a branch costs more than the passes that it saves.
+        mean, added, first, second = jax.lax.platform_dependent(
+            batch, cpu=self._sums_if_clean, default=self._sums
+        )
+        variance = jnp.where((self.count == 0) & (added > 0), 0, self.variance)
+        count = jnp.maximum(self.count + added, 1)
+        # The true mean is `mean + error`, so the deviations are taken from that.
+        error = self.remainder[1]
+        first, second = first - added * error, second - error * (2 * first - added * error)
+        shift = first / count
+        spread = (second - added * variance) / count - shift**2
 
-        weight = added / jnp.maximum(self.count + added, 1)
-        shift = (guess - self.mean) + (offset - self.remainder[1])
-        spread = variance + (1 - weight) * shift**2 - self.variance
-        totals = jnp.stack([self.count, self.mean, self.variance])
-        changes = jnp.stack([added, weight * shift, weight * spread]) + self.remainder
+        totals = jnp.stack([self.count, mean, variance])
+        changes = jnp.stack([added, shift, spread]) + self.remainder
         updated = totals + changes
         return type(self)(*updated, remainder=changes - (updated - totals))
+
+    def _sums(self, batch: jax.Array) -> tuple[jax.Array, ...]:
+        """A centre; then the count, sum and sum of squares of the valid deviations from it."""
+        valid = abs(batch) < _LARGEST
+        added = valid.sum(0, dtype=batch.dtype)
+        # Deviations from a good guess at the mean are small, so their squares sum accurately.
+        guess = jnp.where(valid, batch, 0).sum(0) / jnp.maximum(added, 1)
+        centre = jnp.where(self.count == 0, guess, self.mean)
+        deviation = jnp.where(valid, batch - centre[None], 0)
+        return centre, added, deviation.sum(0), (deviation**2).sum(0)
+
+    def _sums_if_clean(self, batch: jax.Array) -> tuple[jax.Array, ...]:
+        """`_sums`, in one pass unless this is the first batch or it has a bad value."""
+        deviation = batch - self.mean[None]
+        sums = (
+            self.mean,
+            jnp.full_like(self.mean, len(batch)),
+            _total(deviation),
+            _total(deviation**2),
+        )
+        clean = jnp.all((self.count > 0) & (sums[-1] < _LARGEST**2))
+        return jax.lax.cond(clean, lambda: sums, lambda: self._sums(batch))
 
     def scale(self, epsilon: float) -> jax.Array:
         """One over the standard deviation."""
         return jax.lax.rsqrt(jnp.maximum(self.variance, 0) + epsilon)
+
+
+def _total(batch: jax.Array) -> jax.Array:
+    """The sum over a batch. Short rows are first joined, since XLA sums long ones far faster."""
+    per_device = len(batch) // math.gcd(len(batch), jax.device_count())
+    joined = math.gcd(per_device, 32) if 1 < batch[0].size < 32 else 1
+    partial = batch.reshape(len(batch) // joined, joined * batch[0].size).sum(0)
+    return partial.reshape(joined, *batch.shape[1:]).sum(0)

@@ -45,7 +45,9 @@ class Spec:
 
     def __eq__(self, other: object) -> bool:
         # As pytrees, since a dict equals an OrderedDict that flattens in another order.
-        return isinstance(other, Spec) and jax.tree.flatten(vars(self)) == jax.tree.flatten(vars(other))
+        return isinstance(other, Spec) and jax.tree.flatten(vars(self)) == jax.tree.flatten(
+            vars(other)
+        )
 
     def __hash__(self) -> int:
         return hash(tuple(jax.tree.leaves(vars(self))))

@@ -1,5 +1,6 @@
 """The wrappers that `pipe` builds: one around a user's env, and one for each transform."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxwrap.core.cpu import with_hints
 from jaxwrap.core.env import (
     SHARED,
     Action,
@@ -42,9 +44,14 @@ class Conformed(Wrapper):
         def filled(params: Params) -> Params:
             return defaults if params is None else params
 
+        def reset(key: chex.PRNGKey, params: Params) -> tuple:
+            return env.reset(key, filled(params))
+
+        def step(key: chex.PRNGKey, state: State, action: Action, params: Params) -> tuple:
+            return env.step(key, state, action, filled(params))
+
         # Jitted, so that the traces made here are reused by every later one.
-        self._reset = jax.jit(lambda key, params: env.reset(key, filled(params)))
-        self._step = jax.jit(lambda key, s, a, params: env.step(key, s, a, filled(params)))
+        self._reset, self._step = (jax.jit(functools.partial(with_hints, f)) for f in (reset, step))
         start, advance = lambda key: self._reset(key, None), lambda *args: self._step(*args, None)
         self.mould = Mould(env.spec, start, advance, "state", self.batch_shape)
         self.spec = self.mould.spec

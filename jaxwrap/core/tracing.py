@@ -37,6 +37,8 @@ def equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:
     """Every primitive operation in a jaxpr, with about how often it runs."""
     for equation in jaxpr.eqns:
         bodies = list(jaxprs_in_params(equation.params))
+        if equation.params.get("branches_platforms"):  # only one of them is compiled
+            bodies = bodies[:1]
         trips = {"scan": equation.params.get("length"), "while": _WHILE_TRIPS}
         for body in bodies:
             yield from equations(body, repeats * (trips.get(equation.primitive.name) or 1))

@@ -24,9 +24,7 @@ def resample(image: jax.Array, axes: tuple[int, int], size: tuple[int, int]) -> 
             divisor *= weights[0].sum()
         else:
             weights = weights / weights[0].sum()
-        # A matrix product would spread one infinite depth over its whole row, as 0 * inf.
-        mix = _by_matmul if whole_numbers and axis == axes[1] else _by_taps
-        image = mix(image, axis, weights.astype(dtype))
+        image = _mix(image, axis, weights.astype(dtype), axis == axes[1], whole_numbers)
     return image.astype(dtype) * (1 / float(divisor))
 
 
@@ -51,11 +49,37 @@ def _two_taps(old: int, new: int) -> np.ndarray:
     return weights
 
 
+def _mix(
+    image: jax.Array, axis: int, weights: np.ndarray, columns: bool, finite: bool
+) -> jax.Array:
+    """Apply `[new, old]` weights along an axis, in the way that is fastest for their pattern."""
+    # The weights repeat: 160 columns to 84 is four times 40 to 21.
+    repeats = math.gcd(*weights.shape)
+    block = weights[: len(weights) // repeats, : weights.shape[1] // repeats]
+    if not np.array_equal(np.kron(np.eye(repeats), block), weights):
+        repeats, block = 1, weights
+    narrow = block.shape[1] <= 8
+    # A matrix product would spread one infinite depth over its whole row, as 0 * inf.
+    if not (columns and (narrow or finite)):
+        return _by_taps(image, axis, weights)
+    lines = jnp.moveaxis(image.astype(weights.dtype), axis, -1)
+    groups = lines.reshape(-1, block.shape[1])
+    if narrow:
+        sums = [sum(groups[:, i] * row[i] for i in np.flatnonzero(row)) for row in block]
+        mixed = jnp.stack(sums, axis=-1)
+    else:
+        mixed = jnp.matmul(groups, block.T, precision="highest")
+    return jnp.moveaxis(mixed.reshape(*lines.shape[:-1], -1), -1, axis)
+
+
 def _by_taps(image: jax.Array, axis: int, weights: np.ndarray) -> jax.Array:
     """Each new line as a weighted sum of the few old lines that it touches."""
     touched = weights > 0
     first, count = touched.argmax(1), touched.sum(1)
     shape = np.where(np.arange(image.ndim) == axis, -1, 1)
+    if count.max() * len(weights) > 1.4 * image.shape[axis]:
+        # Lines are read several times, so keep XLA from computing them anew each time.
+        image = jax.lax.optimization_barrier(image)
     total = jnp.zeros((), weights.dtype)
     for tap in range(count.max()):
         # A line with fewer taps shares its last weight among the spare ones.
@@ -66,8 +90,3 @@ def _by_taps(image: jax.Array, axis: int, weights: np.ndarray) -> jax.Array:
             shape
         )
     return total
-
-
-def _by_matmul(image: jax.Array, axis: int, weights: np.ndarray) -> jax.Array:
-    lines = jnp.moveaxis(image.astype(weights.dtype), axis, -1)
-    return jnp.moveaxis(jnp.matmul(lines, weights.T, precision="highest"), -1, axis)

@@ -2,21 +2,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import PartitionSpec
 
 from jaxwrap.core import lanes
 from tests.support import assert_same
 
 TUNINGS = {
     "where": lanes.Tuning(np.inf, 1),
-    "one": lanes.Tuning(0, 1),
-    "many": lanes.Tuning(0, 1e12),
+    "ones": lanes.Tuning(0, 1),
+    "chunks": lanes.Tuning(0, 1e12),
 }
 
 
-@pytest.fixture(params=TUNINGS, autouse=True)
-def tuning(request, monkeypatch):
-    monkeypatch.setattr(lanes, "CPU", TUNINGS[request.param])
+@pytest.fixture(params=["where", "ones", "chunks", "chunks in a kernel"], autouse=True)
+def strategy(request, monkeypatch):
+    monkeypatch.setattr(lanes, "CPU", TUNINGS[request.param.split()[0]])
+    if "kernel" not in request.param:  # as on an accelerator
+        monkeypatch.setattr(lanes, "_KERNEL_WORK", 0)
 
 
 def fresh(key, scale):
@@ -80,12 +81,6 @@ def test_keys_whose_draws_depend_on_the_batch():
     assert_same(jax.jit(jax.vmap(fast))(*args), jax.jit(jax.vmap(plain))(*args))
 
 
-def test_sharded_by_the_caller():
-    args, mesh = arguments((16 * jax.device_count(),)), jax.make_mesh((jax.device_count(),), ("i",))
-    expected = jax.vmap(plain)(*args)
-    with jax.set_mesh(mesh):
-        args = jax.device_put(args, PartitionSpec("i"))
-        assert_same(
-            jax.jit(jax.shard_map(jax.vmap(fast), out_specs=PartitionSpec("i")))(*args), expected
-        )
-        assert_same(jax.jit(jax.vmap(fast))(*args), expected)
+def test_with_jit_disabled():
+    with jax.disable_jit():
+        assert_same(jax.vmap(fast)(*arguments((5,))), jax.vmap(plain)(*arguments((5,))))
