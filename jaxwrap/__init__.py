@@ -27,7 +27,7 @@ from jaxwrap.core.pipe import pipe
 from jaxwrap.core.pipeline import Pipeline
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform, chain
-from jaxwrap.display import describe
+from jaxwrap.display import describe, gif, plot_stages, plot_trajectory
 from jaxwrap.spaces import Box, Discrete
 from jaxwrap.stages.atari import atari_preprocessing
 from jaxwrap.stages.noop import noop_reset
@@ -113,6 +113,7 @@ __all__ = [
     "from_pgx",
     "from_playground",
     "from_xminigrid",
+    "gif",
     "grayscale",
     "last_action",
     "make",
@@ -124,6 +125,8 @@ __all__ = [
     "normalize_observation",
     "normalize_reward",
     "pipe",
+    "plot_stages",
+    "plot_trajectory",
     "policy",
     "raise_if_invalid",
     "random_crop",

@@ -55,7 +55,7 @@ class Spec:
     def __repr__(self) -> str:
         from jaxwrap.display import describe
 
-        return str(describe(self))
+        return repr(describe(self))
 
     def _repr_html_(self) -> str:
         from jaxwrap.display import describe

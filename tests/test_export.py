@@ -1,0 +1,71 @@
+"""Every stage lowers for accelerators, with no call back to the host."""
+
+import jax
+import pytest
+
+import jaxwrap as jw
+from jaxwrap.core import lanes
+from jaxwrap.core.recipe import FACTORIES
+
+STAGES = [
+    *(jw.randomize(lambda key, params: params), jw.noop_reset(2), jw.frame_skip(2, True)),
+    *(jw.atari_preprocessing(2, 0, 12, grayscale=False), jw.non_episodic(), jw.time_limit(9)),
+    *(jw.terminate_when(lambda step: step.reward > 0), jw.record_episodes(), jw.expand_done()),
+    *(jw.random_crop(), jw.random_flip(), jw.crop(0, 0, 8, 8), jw.grayscale(), jw.resize(5, 5)),
+    *(jw.channels_first(), jw.copy_field("goal", "a"), jw.rename({"a": "b"}), jw.add_noise(0.1)),
+    *(
+        jw.expand_as("reward", "observation/b", "info/r"),
+        jw.scale_observation(3),
+        jw.clip_observation(-9, 9),
+    ),
+    *(
+        jw.rescale_observation(0, 1),
+        jw.standardize_observation(1, 2),
+        jw.cast_observation("float32"),
+    ),
+    *(
+        jw.scale_action(3),
+        jw.clip_action(),
+        jw.rescale_action(),
+        jw.discretize_action(3),
+        jw.flatten_action(),
+    ),
+    *(
+        jw.sticky_action(0.1),
+        jw.delay_action(1),
+        jw.last_action(),
+        jw.time_aware(),
+        jw.delay_observation(1),
+    ),
+    *(
+        jw.select(["b", "camera", "time"]),
+        jw.flatten_keys(),
+        jw.flatten_observation(),
+        jw.clip_reward(-1, 1),
+    ),
+    *(jw.map_observation(abs), jw.map_reward(abs), jw.map_action(lambda a: [a, a], jw.Discrete(2))),
+    *(
+        jw.autoreset(),
+        jw.vectorize(64),
+        jw.normalize_observation(),
+        jw.normalize_reward(),
+        jw.frame_stack(2),
+    ),
+]
+
+
+def test_the_list_has_every_stage():
+    public = {name for name in FACTORIES if name in jw.__all__} - {"make", "chain"}
+    assert {stage.recipe.name for stage in STAGES} == public
+
+
+@pytest.mark.parametrize(
+    ("stages", "least_work"), [(STAGES, float("inf")), ([jw.vectorize(65)], 0)]
+)
+def test_lowering_for_cuda_and_tpu(stages, least_work, key, monkeypatch):
+    monkeypatch.setattr(lanes, "ACCELERATOR", lanes.Tuning(least_work, 1e6))
+    env = jw.pipe(jw.make("PlanarArm", camera=16), *stages)
+    run = jax.jit(lambda key: jw.rollout(env, None, key, *env.reset(key), 2))
+    text = jax.export.export(run, platforms=["cuda", "tpu"])(key).mlir_module()
+    assert "callback" not in text and "xla_cpu" not in text
+    assert ("popcnt" in text) == (least_work == 0)
