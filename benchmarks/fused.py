@@ -1,6 +1,6 @@
 """Ten stateless transforms on a space of 50 leaves, beside the same arithmetic written out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -30,11 +30,24 @@ def _ten() -> jw.Transform:
 
 def _by_hand(key: jax.Array, memory: None, step: jw.TimeStep, action: jax.Array) -> tuple:
     def one(part: str, x: jax.Array) -> jax.Array:
+        x = jnp.clip(x / 2, -3, 3) / 3
+        x = ((x / 0.5 if part == "part0" else x) - 0.25) / 2
+        return jnp.maximum(jnp.tanh(x) if part == "part1" else x, -0.5)
+
+    return None, _joined(one, step, action)
+
+
+def _simplified(key: jax.Array, memory: None, step: jw.TimeStep, action: jax.Array) -> tuple:
+    def one(part: str, x: jax.Array) -> jax.Array:
         x = jnp.clip(x, -6, 6) * (1 / 6 if part == "part0" else 1 / 12) - 0.125
         return jnp.maximum(jnp.tanh(x) if part == "part1" else x, -0.5)
 
+    return None, _joined(one, step, action)
+
+
+def _joined(one: Callable, step: jw.TimeStep, action: jax.Array) -> tuple:
     leaves = [one(part, x) for part, xs in step.observation.items() for x in xs.values()]
-    return None, (jnp.concatenate(leaves), jnp.clip(step.reward, -1, 1), 2 * action.clip(-1, 1))
+    return jnp.concatenate(leaves), jnp.clip(step.reward, -1, 1), 2 * action.clip(-1, 1)
 
 
 def _read(step: jw.TimeStep, action: Any) -> tuple:
@@ -44,3 +57,6 @@ def _read(step: jw.TimeStep, action: Any) -> tuple:
 def rows() -> Iterator[Row]:
     replay = Replay(jw.Spec(_LEAVES, jw.Box(-2, 2, (4,))), 1024)
     yield replay.row("Ten stateless transforms on 50 leaves", _ten, _by_hand, _read)
+    yield replay.row(
+        "The same, beside that arithmetic simplified by algebra", _ten, _simplified, _read
+    )

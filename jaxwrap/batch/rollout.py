@@ -151,8 +151,11 @@ def policy(fn: Callable[[chex.PRNGKey, Any], Action]) -> Policy:
     return _Lifted(fn)
 
 
-def episode_stats(trajectory: Trajectory) -> dict[str, Any]:
+def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str, Any]:
     """The mean return and length of the episodes that finished (NaN if none did), and their number.
+
+    Short episodes finish more often. To evaluate, pass `first_only`: it counts one episode
+    for each env, and is also right for envs that do not reset.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.time_limit(5), jw.record_episodes())
     >>> env = jw.pipe(env, jw.vectorize(2))
@@ -167,6 +170,8 @@ def episode_stats(trajectory: Trajectory) -> dict[str, Any]:
         raise ValueError(
             "episode_stats needs episode totals; add jw.record_episodes() to the pipeline"
         )
+    if first_only:
+        done &= jnp.cumsum(done, axis=0) == 1
     count = jnp.sum(done)
 
     def mean(total: jax.Array) -> jax.Array:

@@ -41,7 +41,7 @@ def from_config(config: Mapping[str, Any], env: Env | None = None) -> Pipeline:
         _require_keys(config, "a config", {"version", "env", "stages"})
         if config.get("version") != VERSION:
             raise ValueError(
-                f"this release reads configs with version {VERSION}, got {config.get('version')!r}; "
+                f"this release reads version {VERSION}, got {config.get('version')!r}; "
                 "set it, or upgrade jaxwrap if the config is newer"
             )
         if env is None and config.get("env") is None:

@@ -47,6 +47,7 @@ class Pipeline(Built, Env):
         vars(pipeline).update({name: getattr(runner, name) for name in SHARED}, **changes)
         leaves = len(jax.tree.leaves(runner.spec.action))
         vars(pipeline).update(runner=runner, _key=key, _hash=hash(key), _action_leaves=leaves)
+        vars(pipeline).pop("_step", None)
         return pipeline
 
     def then(self, stage: AnyStage, runner: Env) -> Self:
@@ -123,8 +124,13 @@ class Pipeline(Built, Env):
         layers, step = pipeline.runner.reset(typed_key(key), params)
         return PipelineState(layers, self._mark), step
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def _step(self, key: chex.PRNGKey, state: State, action: Action, params: Params) -> tuple:
+    @functools.cached_property
+    def _step(self) -> Callable:
+        return _jitted_step(self)
+
+    def _traced_step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params
+    ) -> tuple:
         key = typed_key(key)
         self._check_state(key, state, params)
         layers, step = self.runner.step(key, state.layers, self._action(action), params)
@@ -173,9 +179,15 @@ class Pipeline(Built, Env):
     def __repr__(self) -> str:
         from jaxwrap.display import describe
 
-        return str(describe(self))
+        return repr(describe(self))
 
     def _repr_html_(self) -> str:
         from jaxwrap.display import describe
 
         return describe(self)._repr_html_()
+
+
+@functools.lru_cache(maxsize=64)
+def _jitted_step(pipeline: Pipeline) -> Callable:
+    """One function for all equal pipelines. A static argument would be hashed on every call."""
+    return jax.jit(functools.partial(Pipeline._traced_step, pipeline))

@@ -42,6 +42,12 @@ def compact(array: np.ndarray) -> np.ndarray:
     return np.array(array)
 
 
+def constant(array: np.ndarray) -> np.ndarray:
+    """An array to compute with: a scalar if it can be, which XLA writes into the kernel."""
+    array = compact(np.asarray(array))
+    return array.reshape(()) if array.size == 1 else array
+
+
 def cast_bound(value: Any, side: str, asked: np.dtype, dtype: np.dtype) -> np.ndarray:
     """A `"low"` or `"high"` bound in `dtype`, to which JAX narrowed the dtype `asked` for."""
     open_side = -np.inf if side == "low" else np.inf

@@ -48,8 +48,9 @@ def _pair(limits: Any) -> tuple[Any, Any]:
 
 def snap(x: jax.Array, leaf: Leaf, inside: Any) -> jax.Array:
     """Undo rounding past a leaf's bounds, only in the elements that were `inside` before."""
+    low, high = leaf.bounds
     with jax.numpy_rank_promotion("allow"):
-        return jnp.where(inside, jnp.clip(x, *leaf.bounds), x)
+        return jnp.where(inside & (x < low), low, jnp.where(inside & (x > high), high, x))
 
 
 def round_to(leaf: Leaf, x: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from jaxwrap.core.leafwise import Plan, fit_to, leafwise, selecting
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
+from jaxwrap.spaces.bounds import constant
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields
 
 
@@ -81,5 +82,7 @@ def _limits(field: Field, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray
 
 
 def _clip(leaf: Leaf, low: np.ndarray, high: np.ndarray) -> Callable[[jax.Array], jax.Array]:
-    low_or_none, high_or_none = (None if np.isinf(side).all() else side for side in (low, high))
+    low_or_none, high_or_none = (
+        None if np.isinf(side).all() else constant(side) for side in (low, high)
+    )
     return lambda x: jnp.clip(x.astype(leaf.dtype), low_or_none, high_or_none)

@@ -11,10 +11,9 @@ from jaxwrap.core.leafwise import fit_to, leafwise, selecting
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Discrete
-from jaxwrap.spaces.bounds import float_for
+from jaxwrap.spaces.bounds import constant, float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields
 from jaxwrap.spaces.ranges import snap
-from jaxwrap.spaces.values import within
 from jaxwrap.transforms.scale import finite_bounds
 
 
@@ -35,22 +34,28 @@ def discretize_action(
 
     def plan(field: Field) -> tuple[Discrete, Callable]:
         inner, dtype = field.space, float_for(field.space.dtype)
-        low, high = (bound.astype(dtype) for bound in finite_bounds(field, "clip_action"))
+        low, high = finite_bounds(field, "clip_action")
         counts = np.broadcast_to(fit_to(field, bins, "bins"), inner.shape)
         if not multidiscrete and np.log2(counts).sum() >= 31:
             raise ValueError(f"{inner} has too many combinations of bins; pass multidiscrete=True")
         each = Discrete(counts.astype(int))
         outer = each if multidiscrete else Discrete(int(counts.prod()))
 
+        width = np.where(counts > 1, high / counts - low / counts, 0)
+        centre, halfway = low / 2 + high / 2, (counts - 1) / 2
+        # The outer bins' middles are half a bin inside the bounds, unless rounding is coarser.
+        crowded = np.any((width < 8 * jnp.finfo(dtype).eps * abs(centre)) & (low < high))
+        width, centre, halfway = (constant(np.asarray(x, dtype)) for x in (width, centre, halfway))
+
         def to_env(action: jax.Array) -> jax.Array:
             index = action
             if not multidiscrete:
                 strides = (counts.prod() / counts.cumprod()).reshape(inner.shape).astype(np.int32)
                 index = action // strides % counts.astype(np.int32)
-            share = (index.astype(dtype) + 0.5) / counts.astype(dtype)
-            middle = snap((low * (1 - share) + high * share).astype(inner.dtype), inner, True)
+            middle = ((index.astype(dtype) - halfway) * width + centre).astype(inner.dtype)
             # An index that names no bin must not pass for a legal action.
-            return jnp.where(within(outer, action), middle, jnp.nan)
+            legal = action.astype(np.uint32) <= outer.bounds[1].astype(np.uint32)
+            return jnp.where(legal, snap(middle, inner, True) if crowded else middle, jnp.nan)
 
         return outer, to_env
 

@@ -61,12 +61,12 @@ def grayscale(*, fields: Fields = None, channel_order: str = "channels_last") ->
         outer = mixed_along(field.space, (axis,), (1,))
 
         def to_gray(image: jax.Array) -> jax.Array:
-            channels = jnp.split(image, 3, axis)
+            channels = [jax.lax.index_in_dim(image, i, axis, keepdims=False) for i in range(3)]
             if outer.is_discrete and outer.dtype.itemsize <= 2:
                 luma: Any = sum(c.astype(jnp.int32) * w for c, w in zip(channels, _LUMA))
-                return ((luma + 2**14) >> 15).astype(outer.dtype)
+                return ((luma + 2**14) >> 15).astype(outer.dtype).reshape(outer.shape)
             luma = sum(c.astype(float_for(c.dtype)) * (w / 2**15) for c, w in zip(channels, _LUMA))
-            return _from_average(outer, luma)
+            return _from_average(outer, luma.reshape(outer.shape))
 
         return outer, to_gray
 

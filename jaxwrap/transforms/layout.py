@@ -6,6 +6,7 @@ from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap import spaces, tree
@@ -50,7 +51,8 @@ def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Trans
 def flatten_action() -> Transform:
     """Let the agent act with one vector: a `Box`, or a multi-discrete if all is `Discrete`.
 
-    In a `Box`, a `Discrete` is one score for each category, and the largest wins.
+    In a `Box`, a `Discrete` is one score for each category, and the largest wins. A lone
+    scalar `Discrete` stays as it is.
 
     >>> jw.pipe(jw.make("PlanarArm"), jw.flatten_action()).spec.action.shape
     (4,)
@@ -60,6 +62,8 @@ def flatten_action() -> Transform:
         return all(isinstance(field.space, Discrete) for field in resolve(space, None))
 
     def spec_fn(spec: Spec) -> Spec:
+        if isinstance(spec.action, Discrete) and not spec.action.shape:
+            return spec
         if not all_discrete(spec.action):
             return spec.replace(action=spaces.flatten_space(spec.action))
         leaves = jax.tree.leaves(spec.action)
@@ -72,7 +76,7 @@ def flatten_action() -> Transform:
         if not all_discrete(spec.action):
             return memory, spaces.unflatten(spec.action, action)
         numbers = jax.tree.map(lambda x: spaces.Box(shape=x.shape, dtype=x.dtype), spec.action)
-        return memory, spaces.unflatten(numbers, action)
+        return memory, spaces.unflatten(numbers, jnp.ravel(jnp.asarray(action)))
 
     return Transform(spec_fn, act_fn=act_fn)
 

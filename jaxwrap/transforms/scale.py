@@ -13,7 +13,7 @@ from jaxwrap.core.leafwise import Choose, fit_to, leafwise, selecting
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Box, Discrete, Space, dtype_bounds, rescale
-from jaxwrap.spaces.bounds import float_for, is_float, round_outward
+from jaxwrap.spaces.bounds import constant, float_for, is_float, round_outward
 from jaxwrap.spaces.fields import ANY, FLOATS, NUMBERS, Field, Fields, resolve
 from jaxwrap.spaces.leaves import is_whole_range
 from jaxwrap.spaces.ranges import round_to, snap
@@ -46,12 +46,20 @@ def scale_action(scales: Any, *, fields: Fields = None) -> Transform:
     def plan(field: Field) -> tuple[Box, Callable]:
         inner, dtype = field.space, float_for(field.space.dtype)
         scale = _representable(field.option, dtype)
-        ends = [bound.astype(np.float64) / field.option for bound in inner.bounds]
-        outer = inner.replace(low=np.minimum(*ends), high=np.maximum(*ends))
+        ends = [bound.astype(np.float64) / scale for bound in inner.bounds]
+        low, high = np.minimum(*ends), np.maximum(*ends)
+        # Rounded inward, every action of the agent's is one of the env's.
+        slack = [np.nan_to_num(abs(end), posinf=0) * _slack(scale, dtype) for end in (low, high)]
+        top, bottom = round_outward(high - slack[1], low + slack[0], inner.dtype)
+        top, bottom = np.where(np.isinf(high), high, top), np.where(np.isinf(low), low, bottom)
+        has_room = np.all((bottom <= top) & (bottom < np.inf) & (top > -np.inf))
+        outer = (
+            inner.replace(low=bottom, high=top) if has_room else inner.replace(low=low, high=high)
+        )
 
         def to_env(action: jax.Array) -> jax.Array:
             scaled = (action.astype(dtype) * scale).astype(inner.dtype)
-            return snap(scaled, inner, within(outer, action))
+            return scaled if has_room else snap(scaled, inner, within(outer, action))
 
         return outer, to_env
 
@@ -64,8 +72,8 @@ def standardize_observation(mean: Any, std: Any, *, fields: Fields = None) -> Tr
 
     Each is a number, an array that broadcasts to every chosen field, or `{field: either}`.
 
-    >>> jw.pipe(jw.make("Pendulum-v1"), jw.standardize_observation(1, [1, 1, 4])).spec.observation
-    Box([-2, -2, -2.25], [0, 0, 1.75], (3,), float32)
+    >>> jw.pipe(jw.make("Pendulum-v1"), jw.standardize_observation(2, [1, 1, 4])).spec.observation
+    Box([-3, -3, -2.5], [-1, -1, 1.5], (3,), float32)
     """
 
     def choose(space: Space) -> list[Field]:
@@ -104,10 +112,24 @@ def rescale_observation(low: Any, high: Any, *, fields: Fields = None) -> Transf
         bottom, top = (bound.astype(np.float64) for bound in outer.bounds)
         work = float_for(dtype)
         gain = _representable((top / 2 - bottom / 2) / radius, work)
-        centre, middle = (start / 2 + end / 2).astype(work), (bottom / 2 + top / 2).astype(work)
+        # Anchor at a zero end where there is one, which saves an addition; else at the middles.
+        anchors = (start / 2 + end / 2, bottom / 2 + top / 2)
+        if not bottom.any() and np.all((start < end) & (end - start < dtype_bounds(work)[1])):
+            anchors = start, bottom
+        centre, middle = (constant(anchor.astype(work)) for anchor in anchors)
+
+        # Where nothing is rounded, nothing can be rounded past a bound.
+        exact = not _slack(gain, work).any() and all(
+            np.all((side - centre) * gain + middle == target)
+            and np.all(work.type(side - centre) == side - centre)
+            for side, target in ((start, bottom), (end, top))
+        )
 
         def to_agent(x: jax.Array) -> jax.Array:
-            mapped = ((x.astype(work) - centre) * gain + middle).astype(dtype)
+            centred = x.astype(work) - centre if centre.any() else x.astype(work)
+            mapped = (centred * gain + middle if middle.any() else centred * gain).astype(dtype)
+            if exact:
+                return mapped
             return snap(mapped, outer, True if is_whole_range(inner) else within(inner, x))
 
         return outer, to_agent
@@ -167,17 +189,19 @@ def _affine(field: Field, shift: Any, scale: Any) -> tuple[Box, Callable]:
     inner = field.space
     dtype = inner.dtype if inner.is_continuous else np.dtype(np.float32)
     work = float_for(dtype)
-    shift, scale = fit_to(field, shift, "mean").astype(work), fit_to(field, scale, "scale")
+    shift, scale = (
+        constant(fit_to(field, shift, "mean").astype(work)),
+        fit_to(field, scale, "scale"),
+    )
     gain = _representable(1 / scale, work)
 
     def end(bound: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(over="ignore"):
             centred = (bound.astype(work) - shift).astype(np.float64)
             value = centred * gain
-        # XLA may regroup this with its neighbours, so all but exact steps get some slack.
-        exact = (abs(np.frexp(gain)[0]) == 0.5) | (centred == 0)
         reach = abs(value) + abs(shift.astype(np.float64) * gain)
-        return value, np.where(exact | np.isinf(value), 0, 2 * jnp.finfo(work).eps * reach)
+        slack = np.maximum(_slack(gain, work), 2 * jnp.finfo(work).eps * (shift != 0))
+        return value, np.nan_to_num(reach, posinf=0) * slack
 
     (a, a_slack), (b, b_slack) = map(end, inner.bounds)
     low, high = np.minimum(a - a_slack, b - b_slack), np.maximum(a + a_slack, b + b_slack)
@@ -187,6 +211,11 @@ def _affine(field: Field, shift: Any, scale: Any) -> tuple[Box, Callable]:
         return ((x - shift if shift.any() else x) * gain).astype(dtype)
 
     return Box(*round_outward(low, high, dtype), inner.shape, dtype), to_agent
+
+
+def _slack(factor: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The relative error of a product, which XLA may regroup with its neighbours."""
+    return np.where(abs(np.frexp(factor)[0]) == 0.5, 0, 2 * float(jnp.finfo(dtype).eps))
 
 
 def _scaled_fields(scales: Any, fields: Fields) -> Choose:
@@ -256,4 +285,4 @@ def _representable(factor: np.ndarray, dtype: np.dtype) -> np.ndarray:
         raise ValueError(
             f"the two ranges are too far apart for {dtype}; use milder bounds or scales"
         )
-    return factor.astype(dtype)
+    return constant(factor.astype(dtype))

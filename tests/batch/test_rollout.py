@@ -51,3 +51,8 @@ def test_a_progress_bar_shows_only_on_request(key, capfd):
     assert_same(jax.jit(lambda key: run(key, True))(key), run(key, False))
     jax.effects_barrier()
     assert "40/40" in capfd.readouterr().err
+
+
+def test_first_only_counts_one_episode_for_each_env(key):
+    trajectory = jw.rollout(ENV, None, key, *ENV.reset(key), 8)[1]
+    assert jw.episode_stats(trajectory, first_only=True)["num_episodes"] == 2
