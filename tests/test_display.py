@@ -1,6 +1,7 @@
 import io
 import xml.etree.ElementTree as ElementTree
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
@@ -26,9 +27,8 @@ def test_text_marks_what_each_stage_changed():
 
 
 def test_wide_trees_and_long_bounds_are_summarised():
-    lines = repr(
-        jw.describe({f"x{i}": jw.Box(0, np.arange(1, 500)) for i in range(300)})
-    ).splitlines()
+    space = {f"x{i}": jw.Box(0, np.arange(1, 500)) for i in range(300)}
+    lines = repr(jw.describe(space)).splitlines()
     assert len(lines) == 12 and "1..499" in lines[0] and "289 more" in lines[-1]
 
 
@@ -38,14 +38,47 @@ def test_html_has_a_row_for_each_stage_and_keeps_names_as_text():
     for subject, rows in (env, 3), (env.spec, 1), (jw.describe(env.spec.observation), 1):
         page = ElementTree.fromstring(f"<p>{subject._repr_html_()}</p>")
         assert len(page.findall(".//tbody/tr")) == rows and page.find(".//img") is None
-        assert name in [span.text for span in page.iter("span")]
+        assert name in [bold.text.strip() for bold in page.iter("b") if bold.text]
 
 
-def test_every_stage_shows_the_same_env(tmp_path):
-    figure = jw.plot_stages(jw.pipe(ARM, jw.channels_first()))
-    first, *later = (image.get_array() for axes in figure.axes for image in axes.images)
-    assert_same([np.asarray(x) for x in later], [np.asarray(first)] * 3)
-    figure.savefig(tmp_path / "stages.png")
+def test_a_bare_leaf_and_a_bare_env_are_described():
+    page = ElementTree.fromstring(f"<p>{jw.describe(jw.Discrete(3, start=1))._repr_html_()}</p>")
+    assert "".join(page.find(".//table").itertext()) == "int32[] one of 3 from 1"
+    env = Script(lambda t: t)
+    assert repr(jw.describe(env)) == repr(jw.pipe(env))
+
+
+@pytest.mark.parametrize("num_steps", [0, 6])
+def test_every_stage_shows_the_same_env_at_the_same_step(num_steps):
+    env = jw.checked(jw.pipe(ARM, jw.scale_action(2), jw.channels_first()))
+    figure = jw.plot_stages(env, jax.random.PRNGKey(1), fields="camera", num_steps=num_steps)
+    first, *later = (np.asarray(axes.images[0].get_array()) for axes in figure.axes)
+    assert_same(later, [first] * 4)
+
+
+def test_vectors_are_drawn_stage_by_stage_with_frozen_statistics():
+    env = jw.pipe(jw.make("Pendulum-v1"), jw.scale_observation(2), jw.vectorize(4))
+    env = jw.freeze(jw.pipe(env, jw.normalize_observation()))
+    statistics = jw.statistics(jw.pipe(env.parent, jw.normalize_observation()).reset(KEY)[0])
+    figure = jw.plot_stages(env, num_steps=2, statistics=statistics)
+    raw, halved, _, normalised = (axes.lines[0].get_ydata() for axes in figure.axes)
+    moments = statistics["normalize_observation"]["observation"]
+    np.testing.assert_allclose(halved, raw / 2)
+    np.testing.assert_array_equal(np.sign(normalised), np.sign(halved - moments.mean))
+    assert [bar.get_height() for bar in figure.axes[1].patches] == [1, 1, 8]
+
+
+def test_a_stage_that_lacks_the_fields_shows_what_it_has():
+    env = jw.pipe(jw.make("PlanarArm", camera=None), jw.flatten_observation())
+    labels = [axes.get_xlabel() for axes in jw.plot_stages(env, fields="goal").axes]
+    assert labels == ["goal float32[2]", "float32[6]"]
+
+
+def test_names_in_figures_are_not_read_as_tex():
+    name = "$_^$"
+    env = jw.pipe(Script(lambda t: {name: t}), jw.select(name))
+    for figure in jw.plot_stages(env), jw.plot_trajectory(record(env)):
+        figure.savefig(io.BytesIO())
 
 
 def test_a_trajectory_plot_shows_the_chosen_data_and_the_ends():
@@ -58,15 +91,47 @@ def test_a_trajectory_plot_shows_the_chosen_data_and_the_ends():
 
 def test_a_gif_holds_the_frames():
     trajectory = record(ARM)
-    *_, last = (
-        np.asarray(f.convert("RGB"))
-        for f in ImageSequence.Iterator(Image.open(io.BytesIO(jw.gif(trajectory).data)))
-    )
+    animation = Image.open(io.BytesIO(jw.gif(trajectory).data))
+    *_, last = (np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(animation))
     assert_same(last, trajectory.observation["camera"][-1, 0])
 
 
+def test_numpy_data_is_drawn(tmp_path):
+    observation = {"depth": np.linspace(2, 3, 192).reshape(3, 8, 8), "x": np.ones((3, 20))}
+    trajectory = jw.Trajectory(observation, done=np.zeros(3, bool))
+    (axes,) = jw.plot_trajectory(trajectory).axes
+    assert axes.get_legend().get_title().get_text() == "first 8 of 20"
+    assert len(jw.plot_trajectory(trajectory, "depth[0, :2]").axes[0].lines) == 2
+    jw.gif(trajectory).save(tmp_path / "depth.gif")
+    with Image.open(tmp_path / "depth.gif") as animation:
+        assert animation.n_frames == 3
+
+
 @pytest.mark.parametrize(
-    ("shape", "width"), [((8, 9), 9), ((3, 8, 9), 9), ((4, 8, 9, 3), 36), ((8, 9, 4), 36)]
+    ("shape", "tiles"),
+    [((8, 9), 1), ((3, 8, 9), 1), ((4, 8, 9, 3), 4), ((8, 9, 4), 4), ((3, 8, 9, 1), 3)],
 )
-def test_stacks_are_laid_side_by_side(shape, width):
-    assert as_rgb(np.zeros(shape), 0, 1).shape == (8, width, 3)
+def test_stacks_are_laid_side_by_side_with_a_gap(shape, tiles):
+    assert as_rgb(np.zeros(shape), 0, 1).shape == (8, 10 * tiles - 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: jw.describe(t.observation), "spaces.infer"),
+        (lambda t: jw.plot_stages(ARM, fields="camra"), "nearest are .'camera'"),
+        (lambda t: jw.plot_stages(ARM, 0), "PRNG key"),
+        (lambda t: jw.plot_trajectory((None, t)), "needs a Trajectory"),
+        (lambda t: jw.plot_trajectory(t, env=2), "choose one below 2"),
+        (lambda t: jw.plot_trajectory(t.replace(done=None)), "keep"),
+        (lambda t: jw.plot_trajectory(jw.Trajectory(done=t.done)), "nothing to draw"),
+        (lambda t: jw.plot_trajectory(jax.tree.map(lambda x: x[None], t)), "pick one seed"),
+        (lambda t: jw.gif(jax.tree.map(lambda x: x[:0], t)), "no steps"),
+        (lambda t: jw.gif(t.replace(observation=None)), "keep"),
+        (lambda t: jw.gif(t, "goal"), "as an image has"),
+        (lambda t: jw.gif(t, fps=0), "fps must be"),
+    ],
+)
+def test_bad_input_is_refused_with_a_remedy(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(record(ARM))

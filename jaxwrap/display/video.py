@@ -10,9 +10,11 @@ import jax
 
 from jaxwrap.adapters.common import require
 from jaxwrap.batch.rollout import Trajectory
-from jaxwrap.display.frames import IMAGE, as_rgb, one_env, shown_range
-from jaxwrap.spaces import infer
+from jaxwrap.core.recipe import blame
+from jaxwrap.display.frames import IMAGE, as_rgb, black_and_white, one_env, space_of_steps
 from jaxwrap.spaces.fields import Fields, resolve
+
+_STYLE = "height: 200px; max-width: 100%; object-fit: contain; image-rendering: pixelated"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Gif:
 
     def _repr_html_(self) -> str:
         source = f"data:image/gif;base64,{base64.b64encode(self.data).decode()}"
-        return f'<img src="{source}" alt="a rollout" style="height: 200px; image-rendering: pixelated">'
+        return f'<img src="{source}" alt="a rollout" style="{_STYLE}">'
 
 
 def gif(trajectory: Trajectory, field: Fields = None, *, env: int = 0, fps: float = 20) -> Gif:
@@ -36,11 +38,17 @@ def gif(trajectory: Trajectory, field: Fields = None, *, env: int = 0, fps: floa
     >>> jw.gif(jw.rollout(arm, None, key, *arm.reset(key), 10)[1]).data[:3]
     b'GIF'
     """
-    observation = one_env(trajectory, env).observation
-    chosen = resolve(infer(jax.tree.map(lambda x: x[0], observation)), field, IMAGE)[0]
+    pillow = require("PIL.Image", "plot")
+    with blame("gif"):
+        if not 0 < fps <= 50:  # browsers slow a faster GIF down to 10
+            raise ValueError(f"fps must be above 0 and at most 50, got {fps}")
+        observation = one_env(trajectory, env).observation
+        if observation is None:
+            raise ValueError('the trajectory has no "observation"; add it to rollout\'s keep')
+        chosen = resolve(space_of_steps(observation), field, IMAGE)[0]
     frames = jax.tree.leaves(observation)[chosen.position]
-    shades, pillow = shown_range(frames, chosen.space), require("PIL.Image", "plot")
-    first, *rest = (pillow.fromarray(as_rgb(frame, *shades)) for frame in frames)
+    black, white = black_and_white(frames)
+    first, *rest = (pillow.fromarray(as_rgb(frame, black, white)) for frame in frames)
     file = io.BytesIO()
     first.save(file, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
     return Gif(file.getvalue())
