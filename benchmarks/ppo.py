@@ -37,10 +37,10 @@ class Config(NamedTuple):
 
 def prepare(env: jw.Env, config: Config) -> jw.Pipeline:
     """A batch of `env` with normalised vectors out, and one category or one vector in."""
-    is_category = isinstance(env.spec.action, jw.Discrete)
     return jw.pipe(
         env,
-        *([] if is_category else [jw.flatten_action(), jw.rescale_action()]),
+        jw.flatten_action(),
+        jw.rescale_action(),
         jw.flatten_observation(),
         jw.record_episodes(),
         jw.vectorize(config.num_envs),
@@ -190,6 +190,4 @@ def evaluate(
     start = frozen.reset(reset_key, statistics=statistics)
     policy = None if weights is None else greedy
     _, steps = jw.rollout(frozen, policy, key, *start, num_steps, carry=weights)
-    # One episode from each env, or the short ones would count more often.
-    first = steps.done & (steps.done.cumsum(0) == 1)
-    return jw.episode_stats(steps.replace(done=first))["episode_return"]
+    return jw.episode_stats(steps, first_only=True)["episode_return"]

@@ -55,14 +55,8 @@ from jaxwrap.transforms.layout import (
     rename,
     select,
 )
-from jaxwrap.transforms.scale import (
-    cast_observation,
-    rescale_action,
-    rescale_observation,
-    scale_action,
-    scale_observation,
-    standardize_observation,
-)
+from jaxwrap.transforms.rescale import cast_observation, rescale_action, rescale_observation
+from jaxwrap.transforms.scale import scale_action, scale_observation, standardize_observation
 
 __all__ = [
     "Box",

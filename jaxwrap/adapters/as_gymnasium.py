@@ -18,7 +18,7 @@ from jaxwrap.adapters.gymnasium_spaces import (
 )
 from jaxwrap.core.env import Action, Spec, State, TimeStep
 from jaxwrap.core.pipeline import Pipeline
-from jaxwrap.core.transform import Bound, Memory, Transform
+from jaxwrap.core.transform import Bound, Memory, Transform, refuse_nan
 from jaxwrap.spaces import Leaf, Space, placeholder
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.values import coerce
@@ -143,8 +143,8 @@ class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs)
         if not self._started:
             raise gymnasium.error.ResetNeeded("call reset before step")
         action = coerce(self._bound.outer.action, action, path="action")
-        if self._bound.transform.rejects_nan and _has_nan(action):
-            raise ValueError("clip_action: the action is NaN; check the policy's output")
+        if self._bound.transform.rejects_nan:
+            refuse_nan(self._bound.outer.action, action)
         memory, action = _run(Bound.act, self._bound, _key(self._rng), self._memory, action)
         result = self.env.step(to_numpy(self.env.action_space, action))
         inner = self._inner_step(*result)
@@ -192,10 +192,6 @@ def _masked(info: Mapping, mask: np.ndarray) -> dict:
 
 def _row(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda x: x[index], tree)
-
-
-def _has_nan(tree: Any) -> bool:
-    return any(np.isnan(x).any() for x in jax.tree.leaves(tree))
 
 
 def _require_one_reward(spec: Spec) -> None:

@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import environment, spaces
 
+from jaxwrap.adapters.common import NEVER, with_changes
 from jaxwrap.adapters.gymnasium_spaces import translate
-from jaxwrap.adapters.gymnax import with_changes
 from jaxwrap.core.env import Action, Params, State
 from jaxwrap.core.pipeline import Pipeline
 from jaxwrap.spaces import Discrete, Leaf
-
-NO_LIMIT = 2**31 - 1
 
 
 @jax.tree_util.register_dataclass
@@ -28,7 +26,7 @@ class GymnaxParams:
 
     @property
     def max_steps_in_episode(self) -> Any:
-        """A length that no episode exceeds, or `NO_LIMIT` if none is known."""
+        """A length that no episode exceeds, or `NEVER` if none is known."""
         limit = getattr(self.inner, "max_steps_in_episode", None)
         for stage in self.env.stages:
             recipe = getattr(stage, "recipe", None)
@@ -40,7 +38,7 @@ class GymnaxParams:
                 limit = given["steps"] if limit is None else least(limit, given["steps"])
             elif name == "frame_skip" and limit is not None and given["stop_when"] is None:
                 limit = -(-limit // given["skip"])
-        return NO_LIMIT if limit is None else limit
+        return NEVER if limit is None else limit
 
     def replace(self, **changes: Any) -> Self:
         """Change the innermost env's params."""

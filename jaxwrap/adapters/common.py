@@ -96,12 +96,10 @@ def _with_bounds(real: Leaf, declared: Leaf | None) -> Leaf:
     if isinstance(declared, Discrete) and declared.shape == real.shape and real.dtype.kind in "iu":
         return declared.replace(dtype=real.dtype)
     low, high = (bound.astype(np.float64) for bound in declared.bounds)
-    if declared.shape != real.shape:
-        same_size = declared.size == real.size
-        low = np.broadcast_to(low, declared.shape).reshape(real.shape) if same_size else low.min()
-        high = (
-            np.broadcast_to(high, declared.shape).reshape(real.shape) if same_size else high.max()
-        )
+    if declared.size != real.size:
+        low, high = np.asarray(low.min()), np.asarray(high.max())
+    elif declared.shape != real.shape:
+        low, high = (np.broadcast_to(x, declared.shape).reshape(real.shape) for x in (low, high))
     least, most = dtype_bounds(real.dtype)
     return Box(
         np.where(low > least, low, -np.inf),

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxwrap.adapters import gymnax
 from jaxwrap.adapters.arm import ArmParams, PlanarArm
-from jaxwrap.adapters.common import require_known
+from jaxwrap.adapters.common import require_known, with_changes
 from jaxwrap.core.env import Params
 from jaxwrap.core.pipe import pipe
 from jaxwrap.core.pipeline import Pipeline
@@ -30,7 +30,7 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     if not isinstance(name, str):
         raise TypeError("needs a name; for an env object use an adapter, such as jw.from_gymnax")
     if name == "PlanarArm":
-        return pipe(PlanarArm(params=gymnax.with_changes(ArmParams(), params), **kwargs))
+        return pipe(PlanarArm(params=with_changes(ArmParams(), params), **kwargs))
     suite, slash, rest = name.partition("/")
     if not slash:
         require_known(name, ["PlanarArm", *gymnax.names()])

@@ -49,7 +49,8 @@ class Moments(struct.PyTreeNode):
         totals = jnp.stack([self.count, mean, variance])
         changes = jnp.stack([added, shift, spread]) + self.remainder
         updated = totals + changes
-        return type(self)(*updated, remainder=changes - (updated - totals))
+        count, mean, variance = updated
+        return type(self)(count, mean, variance, changes - (updated - totals))
 
     def _sums(self, batch: jax.Array) -> tuple[jax.Array, ...]:
         """A centre; then the count, sum and sum of squares of the valid deviations from it."""

@@ -122,7 +122,7 @@ class _Normalizer:
     def spec_fn(self, spec: Spec) -> Spec:
         def outer(field: Field) -> Box:
             limit = np.inf if self.clip is None else self.clip
-            dtype, mask = float_for(field.space.dtype), True if field.mask is None else field.mask
+            dtype, mask = float_for(field.space.dtype), field.selected
             low, high = (bound.astype(dtype) for bound in field.space.bounds)
             return Box(
                 np.where(mask, -limit, low), np.where(mask, limit, high), field.space.shape, dtype
@@ -215,9 +215,9 @@ class _Normalized(Stateful):
         return Layer(inner, tracked), step
 
     def _reward(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
-        rewards = jax.tree.leaves(step.reward)
+        rewards, gamma = jax.tree.leaves(step.reward), self.normalizer.gamma or 0
         returns = [
-            (self.normalizer.gamma * total + reward).astype(total.dtype)
+            (gamma * total + reward).astype(total.dtype)
             for total, reward in zip(tracked.returns or [], rewards)
         ]
         tracked = self._update(tracked, returns)

@@ -108,12 +108,13 @@ def _rollout(
         values = {name: record[name] if name in record else getattr(after, name) for name in kept}
         return (state, after, carry), Trajectory(**values)
 
+    body: Callable = advance
     if progress:
         from jax_tqdm import scan_tqdm
 
-        advance = scan_tqdm(num_steps, desc="rollout")(advance)
+        body = scan_tqdm(num_steps, desc="rollout")(advance)
     keys = jax.random.split(typed_key(key), (num_steps, 2))
-    return jax.lax.scan(advance, (state, step, carry), (jnp.arange(num_steps), keys))
+    return jax.lax.scan(body, (state, step, carry), (jnp.arange(num_steps), keys))
 
 
 def _act(policy: Policy, carry: Any, key: chex.PRNGKey, step: TimeStep) -> tuple:

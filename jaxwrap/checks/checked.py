@@ -11,7 +11,7 @@ from flax import struct
 from jaxwrap.core.env import Action, Env, Layer, Params, State, Stateful, TimeStep
 from jaxwrap.core.layers import sink
 from jaxwrap.core.pipe import pipe
-from jaxwrap.core.pipeline import Pipeline
+from jaxwrap.core.pipeline import AnyStage, Pipeline
 from jaxwrap.core.recipe import register
 from jaxwrap.core.stage import Stage, stage_name
 from jaxwrap.core.state import nodes
@@ -33,7 +33,8 @@ def checked(env: Env) -> Pipeline:
     """
     env = pipe(env)
     own = [stage for stage in env.stages if not is_probe(stage)]
-    stages, clipped = [probe(env.name, False)], False
+    stages: list[AnyStage] = [probe(env.name, False)]
+    clipped = False
     for stage in own:
         clipped |= stage_name(stage).startswith(_CLIPPING)
         stages += [stage, probe(stage_name(stage), clipped)]
@@ -114,34 +115,30 @@ class _Probe(Stateful):
 
     def _check_step(self, step: TimeStep, before: _Seen | None) -> _Seen:
         parts = {"observation": step.observation, "reward": step.reward}
-        return self._check(
-            "gave", parts | ({"final": step.final} if self.autoresets else {}), before
-        )
+        if self.autoresets:
+            parts["final_observation"] = step.final
+        return self._check("gave", parts, before)
 
     def _check(self, verb: str, parts: dict, before: _Seen | None) -> _Seen:
         messages, failures = [], []
         for part, value in parts.items():
-            space = getattr(self.spec, "observation" if part == "final" else part)
+            space = getattr(self.spec, part.removeprefix("final_"))
             values = iter(jax.tree.leaves(value))
-            for path, leaf in named_leaves({part.replace("final", "final_observation"): space}):
+            for path, leaf in named_leaves({part: space}):
                 x = next(values, None)
                 messages += [
                     f"{self.stage} {verb} {path!r} {fault}"
                     for fault in ("as NaN", f"outside {leaf}")
                 ]
-                outside = (
-                    False if x is None or (self.clipped and part == "action") else ~within(leaf, x)
-                )
+                is_free = x is None or (self.clipped and part == "action")
+                outside = False if is_free else ~within(leaf, x)
                 for failed in False if x is None else jnp.isnan(x), outside:
                     failed = jnp.broadcast_to(failed, self.batch_shape + leaf.shape)
                     failures.append(failed.any(range(len(self.batch_shape), failed.ndim)))
-        code = jnp.argmax(jnp.stack([jnp.zeros(self.batch_shape, bool), *failures]), axis=0).astype(
-            jnp.int32
-        )
-        return _Seen(
-            code if before is None else jnp.where(before.code > 0, before.code, code),
-            tuple(messages),
-        )
+        code = jnp.stack([jnp.zeros(self.batch_shape, bool), *failures]).argmax(0).astype(jnp.int32)
+        if before is not None:
+            code = jnp.where(before.code > 0, before.code, code)
+        return _Seen(code, tuple(messages))
 
 
 class _FirstFault(Stateful):
@@ -154,9 +151,8 @@ class _FirstFault(Stateful):
     ) -> tuple[Layer, TimeStep]:
         inner, step = self.env.step(key, state.inner, action, params)
         before, now = state.memory, self._first(inner, state.memory.step + 1)
-        return Layer(
-            inner, jax.tree.map(lambda a, b: jnp.where(before.code > 0, a, b), before, now)
-        ), step
+        fault = jax.tree.map(lambda a, b: jnp.where(before.code > 0, a, b), before, now)
+        return Layer(inner, fault), step
 
     def carry_over(self, ended: Layer, fresh: Layer) -> Layer:
         return Layer(super().carry_over(ended, fresh).inner, ended.memory)

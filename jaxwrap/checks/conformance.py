@@ -1,7 +1,7 @@
 """The conformance test for any env, pipeline or transform."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import chex
 import jax
@@ -11,10 +11,11 @@ from jaxwrap.checks.checked import checked, raise_if_invalid
 from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
 from jaxwrap.core.layers import Conformed
 from jaxwrap.core.pipe import extend, pipe
-from jaxwrap.core.pipeline import Pipeline
+from jaxwrap.core.pipeline import AnyStage, Pipeline
 from jaxwrap.core.tracing import abstract, abstract_key
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import sample
+from jaxwrap.spaces.values import pair_up
 from jaxwrap.tree import named_leaves
 
 
@@ -55,6 +56,8 @@ def check(
       ok    no weak types in the state
       ok    step compiles once
     """
+    source: Env
+    stages: Sequence[AnyStage]
     if isinstance(env, Transform):
         if spec is None:
             raise ValueError(
@@ -62,7 +65,7 @@ def check(
             )
         subject, source, stages = repr(env), _Noise(spec), [env]
     elif isinstance(env, Pipeline):
-        subject, source, stages = env.name, env.source, list(env.stages)
+        subject, source, stages = env.name, env.source, env.stages
     else:
         subject, source, stages = type(env).__name__, env, []
 
@@ -75,9 +78,7 @@ def check(
     else:
         failures[_BUILDS] = None
         state, first, following, step = _raw_types(source)
-        failures["dtypes are as declared"] = _wrong_dtype(source.spec, first) or _wrong_dtype(
-            source.spec, step
-        )
+        failures["dtypes are as declared"] = _wrong_dtype(source.spec, first, step)
         failures |= _play(pipeline, num_steps, statistics)
         notes = _type_notes(state, following)
     report = Report(subject, failures, notes)
@@ -90,22 +91,19 @@ _BUILDS = "reset and step match each other and the spec"
 
 
 def _raw_types(env: Env) -> tuple[State, TimeStep, State, TimeStep]:
-    key, params, action = (
-        abstract_key(),
-        env.default_params,
-        abstract(env.spec.action, env.batch_shape),
-    )
-    state, first = jax.eval_shape(lambda key: env.reset(key, params), key)
-    return state, first, *jax.eval_shape(lambda *args: env.step(*args, params), key, state, action)
+    def reset_and_step(key: chex.PRNGKey, action: Action) -> tuple:
+        state, first = env.reset(key, env.default_params)
+        return state, first, *env.step(key, state, action, env.default_params)
+
+    action = abstract(env.spec.action, env.batch_shape)
+    return jax.eval_shape(reset_and_step, abstract_key(), action)
 
 
-def _wrong_dtype(spec: Spec, step: TimeStep) -> str | None:
-    declared = dict(named_leaves({"observation": spec.observation}))
-    for path, x in named_leaves({"observation": step.observation}):
-        if path in declared and not x.weak_type and x.dtype != declared[path].dtype:
-            return (
-                f"{path!r} is declared {declared[path].dtype} but is {x.dtype}; change one of them"
-            )
+def _wrong_dtype(spec: Spec, *steps: TimeStep) -> str | None:
+    for step in steps:
+        for path, leaf, x in pair_up(spec.observation, step.observation, "observation"):
+            if not getattr(x, "weak_type", True) and x.dtype != leaf.dtype:
+                return f"{path!r} is declared {leaf.dtype} but is {x.dtype}; change one of them"
     return None
 
 
@@ -114,13 +112,13 @@ def _type_notes(state: State, following: State) -> dict[str, str | None]:
     weak = [path for (path, a), b in pairs if a.weak_type or b.weak_type]
     changing = [path for (path, a), b in pairs if (a.dtype, a.weak_type) != (b.dtype, b.weak_type)]
     return {
-        "no weak types in the state": f"{weak} come from Python scalars; pipe firms them up"
-        if weak
-        else None,
-        "step compiles once": f"{changing} change type in a step, so without pipe it compiles twice"
-        if changing
-        else None,
+        "no weak types in the state": _about(weak, "come from Python scalars; pipe firms them up"),
+        "step compiles once": _about(changing, "change type, so without pipe it compiles twice"),
     }
+
+
+def _about(paths: list[str], finding: str) -> str | None:
+    return f"{paths} {finding}" if paths else None
 
 
 def _play(env: Pipeline, num_steps: int, statistics: Mapping | None) -> dict[str, str | None]:
@@ -134,9 +132,8 @@ def _play(env: Pipeline, num_steps: int, statistics: Mapping | None) -> dict[str
             return runner.step(keys[0], carry[0], env.sample_action(keys[1])), None
 
         def episode(key: chex.PRNGKey) -> tuple[State, TimeStep]:
-            return jax.lax.scan(advance, runner.reset(key), jax.random.split(key, (num_steps, 2)))[
-                0
-            ]
+            keys = jax.random.split(key, (num_steps, 2))
+            return jax.lax.scan(advance, runner.reset(key), keys)[0]
 
         return jax.jit(episode)(jax.random.key(0))
 
@@ -146,19 +143,10 @@ def _play(env: Pipeline, num_steps: int, statistics: Mapping | None) -> dict[str
         raise_if_invalid(state)
     except ValueError as error:
         breach = str(error)
-    differing = [
-        path
-        for (path, a), b in zip(
-            named_leaves({"state": env.runner.unwrap(state), "step": step}),
-            jax.tree.leaves((env.runner.unwrap(other_state), other_step)),
-        )
-        if ((a != b) & (a == a)).any()
-    ]
-    drift = (
-        f"{differing[0]!r} differs; draw only from the key, and keep nothing on self"
-        if differing
-        else None
-    )
+    ours = named_leaves({"state": env.runner.unwrap(state), "step": step})
+    others = jax.tree.leaves((env.runner.unwrap(other_state), other_step))
+    differing = [path for (path, a), b in zip(ours, others) if ((a != b) & (a == a)).any()]
+    drift = _about(differing[:3], "differ; draw only from the key, and keep nothing on self")
     return {"values stay inside the spec": breach, "the same key gives the same run": drift}
 
 
@@ -176,6 +164,5 @@ class _Noise(Env):
     ) -> tuple[State, TimeStep]:
         spec, (value_key, end_key) = self.spec, jax.random.split(key)
         observation, reward, info = sample((spec.observation, spec.reward, spec.info), value_key)
-        return state, TimeStep(
-            observation, reward, *jax.random.bernoulli(end_key, 0.05, (2,)), info
-        )
+        terminated, truncated = jax.random.bernoulli(end_key, 0.05, (2,))
+        return state, TimeStep(observation, reward, terminated, truncated, info)

@@ -1,6 +1,7 @@
 """Hints to XLA's CPU compiler. None changes a result, beyond rounding."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, Literal, Primitive
 
-from jaxwrap.core.tracing import equations
+from jaxwrap.core.tracing import equations, size
 from jaxwrap.spaces.sampling import is_key
 
 _TRIGONOMETRY = {"sin", "cos", "tan"}
@@ -16,24 +17,35 @@ _HASHES = {"random_bits", "random_fold_in", "random_split"}
 
 # What XLA can compile without calling into its runtime, as it may for sums, products and scatters.
 _PLAIN = _TRIGONOMETRY | set(
-    """abs add and atan2 bitcast_convert_type broadcast_in_dim ceil clamp concatenate
-    convert_element_type copy div dynamic_slice eq erf erf_inv exp expm1 floor gather ge gt
-    integer_pow iota le log log1p logistic lt max min mul ne neg nextafter not optimization_barrier
-    or pad platform_index pow random_bits random_fold_in random_seed random_split random_unwrap
-    random_wrap rem reshape rev round rsqrt select_n shift_left shift_right_arithmetic
-    shift_right_logical sign slice split sqrt square squeeze stack stop_gradient sub tanh transpose
-    unstack xla_metadata_value xor""".split()  # noqa: SIM905
+    """abs add and atan2 bitcast_convert_type broadcast_in_dim ceil clamp concatenate cond
+    convert_element_type copy custom_jvp_call div dynamic_slice eq erf erf_inv exp expm1 floor
+    gather ge gt integer_pow iota jit le log log1p logistic lt max min mul ne neg nextafter not
+    optimization_barrier or pad platform_index pow random_bits random_fold_in random_seed
+    random_split random_unwrap random_wrap rem reshape rev round rsqrt select_n shift_left
+    shift_right_arithmetic shift_right_logical sign slice split sqrt square squeeze stack
+    stop_gradient sub tanh transpose unstack xla_metadata_value xor""".split()  # noqa: SIM905
 )
 
 
 def fits_one_kernel(jaxpr: Jaxpr) -> bool:
-    return _alone() and all(equation.primitive.name in _PLAIN for equation, _ in equations(jaxpr))
+    is_plain = all(equation.primitive.name in _PLAIN for equation, _ in equations(jaxpr))
+    return is_plain and all(map(size, [*jaxpr.invars, *jaxpr.outvars])) and _alone()
 
 
 def one_kernel(fn: Callable[..., list], *args: Any) -> list:
-    """`fn(*args)` compiled as a whole, as XLA does by itself only for the very smallest loops."""
+    """`fn(*args)` compiled as a whole, as XLA does by itself only for the very smallest loops.
+
+    XLA aborts the process if it optimises an argument's last use away; see `zero_using`.
+    """
     hint = {"xla_cpu_small_call": "true", "inlineable": "false"}
     return [x if is_key(x) else set_xla_metadata(x, **hint) for x in jax.jit(fn)(*args)]
+
+
+def zero_using(arrays: Any, never: jax.Array) -> jax.Array:
+    """Zero, given that `never` is false. XLA cannot know that, so it reads each of the arrays."""
+    plain = (jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(arrays))
+    used = functools.reduce(operator.or_, (x.ravel()[0] != 0 for x in plain))
+    return (never & used).astype("int32")
 
 
 def with_hints(fn: Callable[..., Any], *args: Any) -> Any:
@@ -67,7 +79,7 @@ def _evaluate(traced: Any, inputs: list) -> list:
                 results = _hinted_call(params["jaxpr"], operands)
             elif primitive.name in _TRIGONOMETRY:
                 results = _barrier(primitive.bind(*operands, **params))
-            elif primitive.name in _HASHES and equation.outvars[0].aval.size <= 2 and _alone():
+            elif primitive.name in _HASHES and size(equation.outvars[0]) <= 2 and _alone():
                 results = _hash(primitive, tuple(params.items()), *operands)
             else:
                 results = primitive.bind(*operands, **primitive.get_bind_params(params))

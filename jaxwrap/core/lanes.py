@@ -41,6 +41,7 @@ _KERNEL_WORK, _KERNEL_CHUNK = 1e4, 16
 
 def replace_where(flag: jax.Array, fresh: Callable[[], Tree], old: Tree) -> Tree:
     """`fresh()` if `flag` else `old`. Values and gradients equal those of `jnp.where`."""
+    structure: Any
     leaves, structure = jax.tree.flatten(old)
     traced = jax.make_jaxpr(lambda: structure.flatten_up_to(fresh()))()
     # Whatever `fresh` closes over becomes an explicit input, which `custom_vmap` needs.
@@ -152,7 +153,8 @@ class _Branch(NamedTuple):
                 where = _unravel(lanes, flag.shape)  # lanes past the end are dropped
                 return first + chunk, [x.at[where].set(y, mode="drop") for x, y in zip(leaves, new)]
 
-            return jax.lax.while_loop(lambda c: c[0] < seen[-1], next_chunk, (jnp.int32(0), old))[1]
+            first = cpu.zero_using((inputs, old), seen[-1] < 0) if as_kernel else jnp.int32(0)
+            return jax.lax.while_loop(lambda c: c[0] < seen[-1], next_chunk, (first, old))[1]
 
         words = _pack(flag.ravel())
         arguments = words, jnp.cumsum(_count(words), dtype=jnp.int32), inputs, old

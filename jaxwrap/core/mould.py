@@ -127,9 +127,9 @@ def difference(expected: chex.ArrayTree, found: chex.ArrayTree) -> str | None:
             return f"{name} is {'missing' if path in ours else 'extra'}"
         if ours[path].shape != theirs[path].shape:
             return f"{name} has shape {theirs[path].shape}, not {ours[path].shape}"
-    if jax.tree.structure(expected) != jax.tree.structure(found):
-        return f"it is a {jax.tree.structure(found)}, not a {jax.tree.structure(expected)}"
-    return None
+    wanted: Any = jax.tree.structure(expected)
+    got = jax.tree.structure(found)
+    return None if wanted == got else f"it is a {got}, not a {wanted}"
 
 
 def _pair(result: Any, kept: str) -> tuple[State, TimeStep]:

@@ -7,16 +7,15 @@ from typing import Any, Self
 
 import chex
 import jax
-import numpy as np
 
 from jaxwrap.core.env import SHARED, Action, Env, Params, State, TimeStep
 from jaxwrap.core.mould import difference
 from jaxwrap.core.recipe import Built, Recipe, fingerprint
 from jaxwrap.core.stage import Stage, stage_name
 from jaxwrap.core.state import PipelineState
-from jaxwrap.core.transform import Transform, rejects_nan
+from jaxwrap.core.transform import Transform, refuse_nan, rejects_nan
 from jaxwrap.spaces.sampling import typed_key
-from jaxwrap.spaces.values import coerce, pair_up
+from jaxwrap.spaces.values import coerce
 
 AnyStage = Transform | Callable[[Any], Env]
 
@@ -97,7 +96,7 @@ class Pipeline(Built, Env):
         ):
             action = self._action(action)  # lists of numbers, each of which jit would trace
         if self._rejects_nan:
-            self._refuse_nan(action)
+            refuse_nan(self.spec.action, action)
         return self._step(key, state, action, params)
 
     def unwrap(self, state: PipelineState) -> State:
@@ -152,13 +151,6 @@ class Pipeline(Built, Env):
                 f"this is not a state of {self._mark}: {problem}. Pass the state that this "
                 "pipeline's own reset or step returned, as in state, step = env.reset(key)"
             )
-
-    def _refuse_nan(self, action: Action) -> None:
-        for x in jax.tree.leaves(action):
-            if not isinstance(x, jax.core.Tracer) and np.isnan(np.asarray(x)).any():
-                pairs = pair_up(self.spec.action, action, "action")
-                path = next(path for path, _, part in pairs if np.isnan(part).any())
-                raise ValueError(f"clip_action: {path!r} is NaN; check the policy's output")
 
     def _identity(self) -> Hashable:
         return self._key

@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -43,7 +44,8 @@ class Recipe:
     def text(self, without: Sequence[str] = ()) -> str:
         """The call as one would type it."""
         parameters = self.call.signature.parameters
-        words, in_order = [], True
+        words: list[str] = []
+        in_order = True
         for name, value in self.given().items():
             parameter = parameters.get(name)
             is_default = parameter and fingerprint(value) == fingerprint(parameter.default)
@@ -151,7 +153,7 @@ def _snapshot(value: Any) -> Any:
         return np.dtype(value).name
     if isinstance(value, Mapping) and not dataclasses.is_dataclass(value):
         items = [(key, _snapshot(item)) for key, item in value.items()]
-        return type(value)(items) if type(value).__name__ == "OrderedDict" else dict(items)
+        return OrderedDict(items) if isinstance(value, OrderedDict) else dict(items)
     if type(value) in (list, tuple):
         return type(value)(map(_snapshot, value))
     return value
@@ -170,7 +172,7 @@ class _Same:
         return id(self.value)
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> Any:
     """A hashable stand-in that is equal only for values that trace alike."""
     if isinstance(value, Built):
         return value

@@ -34,7 +34,7 @@ def reads(fn: Callable[..., Any], **inputs: Any) -> set[str]:
 
 
 def equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:
-    """Every primitive operation in a jaxpr, with about how often it runs."""
+    """Every operation in a jaxpr, with about how often it runs, or zero if it only holds others."""
     for equation in jaxpr.eqns:
         bodies = list(jaxprs_in_params(equation.params))
         if equation.params.get("branches_platforms"):  # only one of them is compiled
@@ -42,8 +42,7 @@ def equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:
         trips = {"scan": equation.params.get("length"), "while": _WHILE_TRIPS}
         for body in bodies:
             yield from equations(body, repeats * (trips.get(equation.primitive.name) or 1))
-        if not bodies:
-            yield equation, repeats
+        yield equation, 0 if bodies else repeats
 
 
 def cost(jaxpr: Jaxpr) -> float:
@@ -51,6 +50,10 @@ def cost(jaxpr: Jaxpr) -> float:
     total = 0.0
     for equation, repeats in equations(jaxpr):
         name = equation.primitive.name
-        size = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
-        total += repeats * (_CALLBACK_COST if "callback" in name else size * _WEIGHTS.get(name, 1))
+        work = sum(map(size, equation.outvars)) * _WEIGHTS.get(name, 1)
+        total += repeats * (_CALLBACK_COST if "callback" in name else work)
     return total
+
+
+def size(variable: Any) -> int:
+    return math.prod(getattr(variable.aval, "shape", ()))

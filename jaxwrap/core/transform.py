@@ -8,15 +8,16 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxwrap.core import tracing
 from jaxwrap.core.env import Action, Spec, TimeStep
 from jaxwrap.core.mould import Mould
 from jaxwrap.core.recipe import Built, blame, register
 from jaxwrap.core.stage import Place, Stage, places
-from jaxwrap.spaces import placeholder
+from jaxwrap.spaces import Space, placeholder
 from jaxwrap.spaces.sampling import typed_key
-from jaxwrap.spaces.values import coerce
+from jaxwrap.spaces.values import coerce, pair_up
 
 Memory = Any
 
@@ -187,3 +188,14 @@ def unchained(stages: Any) -> list:
 
 def rejects_nan(stage: Any) -> bool:
     return isinstance(stage, Transform) and stage.rejects_nan
+
+
+def refuse_nan(space: Space, action: Action) -> None:
+    """Raise for an action that is NaN, unless it is traced."""
+
+    def is_nan(x: Any) -> bool:
+        return not isinstance(x, jax.core.Tracer) and bool(np.isnan(np.asarray(x)).any())
+
+    if any(map(is_nan, jax.tree.leaves(action))):
+        path = next(path for path, _, part in pair_up(space, action, "action") if is_nan(part))
+        raise ValueError(f"clip_action: {path!r} is NaN; check the policy's output")

@@ -66,7 +66,7 @@ def cast_bound(value: Any, side: str, asked: np.dtype, dtype: np.dtype) -> np.nd
     if is_float(dtype):
         with np.errstate(over="ignore"):
             cast = bound.astype(dtype)
-        fits = np.all(np.isfinite(cast) | is_open)
+        fits = bool(np.all(np.isfinite(cast) | is_open))
         cast = np.where(cast == np.copysign(most, open_side), open_side, cast) + 0  # no -0.0
     else:
         is_open |= bound == np.asarray(dtype_bounds(asked)[side == "high"])

@@ -41,6 +41,11 @@ class Field(NamedTuple):
     option: Any = None
     """Whatever a transform has worked out for this field."""
 
+    @property
+    def selected(self) -> np.ndarray | bool:
+        """Which elements are selected, in a form that broadcasts to the leaf."""
+        return True if self.mask is None else self.mask
+
 
 def resolve(space: Space, fields: Fields, kind: Kind = ANY, blocks: bool = False) -> list[Field]:
     """The leaves that `fields` selects, each once and in the space's order."""
@@ -57,9 +62,9 @@ def resolve(space: Space, fields: Fields, kind: Kind = ANY, blocks: bool = False
                 raise ValueError(
                     f"{selector!r} is a block, but this acts on whole arrays; use {field.path!r}"
                 )
-            earlier = chosen.get(field.position, field).mask
-            whole = earlier is None or field.mask is None
-            chosen[field.position] = field._replace(mask=None if whole else earlier | field.mask)
+            old, new = chosen.get(field.position, field).mask, field.mask
+            mask = None if old is None or new is None else old | new
+            chosen[field.position] = field._replace(mask=mask)
     return [chosen[position] for position in sorted(chosen)]
 
 

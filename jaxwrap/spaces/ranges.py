@@ -38,7 +38,7 @@ def _pair(limits: Any) -> tuple[Any, Any]:
     if not (isinstance(limits, tuple) and len(limits) == 2):
         table = xp.asarray(limits)
         limits = xp.moveaxis(table, -1, 0) if table.shape[-1:] == (2,) else table
-    if not np.iterable(limits) or len(limits) != 2:
+    if not np.iterable(limits) or len(list(limits)) != 2:
         raise ValueError("a range is a (low, high) pair or an [n, 2] array")
     low, high = (xp.asarray(side, float) for side in limits)
     if not traced and not (np.isfinite(low).all() and np.isfinite(high).all()):

@@ -72,12 +72,9 @@ class _PressFire(Wrapper):
         super().__init__(env)
         self.skipping, self.frames, self.place = env, env.env, place
         self.spec = with_frames(self.frames.spec, env.skip + 2)
-        if (
-            not isinstance(self.spec.action, Discrete)
-            or self.spec.action.shape
-            or self.spec.action.n < 3
-        ):
-            raise ValueError(f"cannot press actions 1 and 2 of {self.spec.action}; pass fire=False")
+        action = self.spec.action
+        if not isinstance(action, Discrete) or action.shape or action.n < 3:
+            raise ValueError(f"cannot press actions 1 and 2 of {action}; pass fire=False")
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         keys = jax.random.split(self.place.key(key), 3)

@@ -77,10 +77,8 @@ def random_flip(
         low, high = leaf.bounds
         for axis, chance in zip(spatial(leaf), chances):
             if chance:
-                low, high = (
-                    np.minimum(low, np.flip(low, axis)),
-                    np.maximum(high, np.flip(high, axis)),
-                )
+                low = np.minimum(low, np.flip(low, axis))
+                high = np.maximum(high, np.flip(high, axis))
         return reshaped(leaf, low, high, leaf.shape)
 
     def flip(leaf: Leaf, image: jax.Array, draws: jax.Array) -> jax.Array:
@@ -124,7 +122,7 @@ def add_noise(std: Any, *, fields: Fields = None) -> Transform:
 
     def noisy(spec: Spec) -> list[tuple[Field, np.ndarray]]:
         chosen = resolve(spec.observation, fields, FLOATS, blocks=True)
-        return [(f, fit_to(f, std, "std") * (1 if f.mask is None else f.mask)) for f in chosen]
+        return [(f, fit_to(f, std, "std") * f.selected) for f in chosen]
 
     def spec_fn(spec: Spec) -> Spec:
         def opened(leaf: Leaf, where: np.ndarray) -> Leaf:

@@ -45,7 +45,7 @@ def clip_action(low: Any = -1e9, high: Any = 1e9, *, fields: Fields = None) -> T
     """
     limits = options.interval(low, high)
 
-    def plan(field: Field) -> tuple[Box, Callable]:
+    def plan(field: Field) -> tuple[Leaf, Callable]:
         inner, (least, most) = field.space, _limits(field, *limits)
         bounds = np.maximum(inner.bounds[0], least), np.minimum(inner.bounds[1], most)
         if np.any(bounds[0] > bounds[1]):
@@ -62,22 +62,19 @@ def _clipping(low: Any, high: Any) -> Plan:
     limits = options.interval(low, high)
 
     def plan(field: Field) -> tuple[Box, Callable]:
-        least, most = _limits(field, *limits)
-        bounds = (np.clip(bound, least, most).astype(least.dtype) for bound in field.space.bounds)
-        return Box(*bounds, field.space.shape, field.space.dtype), _clip(field.space, least, most)
+        inner, (least, most) = field.space, _limits(field, *limits)
+        bottom, top = (np.clip(bound, least, most).astype(least.dtype) for bound in inner.bounds)
+        return Box(bottom, top, inner.shape, inner.dtype), _clip(inner, least, most)
 
     return plan
 
 
 def _limits(field: Field, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The limits in the field's dtype. A side beyond its range, or outside the block, is open."""
-    selected, (least, most) = (
-        True if field.mask is None else field.mask,
-        dtype_bounds(field.space.dtype),
-    )
+    least, most = dtype_bounds(field.space.dtype)
     low, high = fit_to(field, low, "low"), fit_to(field, high, "high")
-    low = np.where(selected & (low > least), low, -np.inf)
-    high = np.where(selected & (high < most), high, np.inf)
+    low = np.where(field.selected & (low > least), low, -np.inf)
+    high = np.where(field.selected & (high < most), high, np.inf)
     return field.space.replace(low=low, high=high).bounds
 
 

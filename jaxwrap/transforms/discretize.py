@@ -14,7 +14,7 @@ from jaxwrap.spaces import Discrete
 from jaxwrap.spaces.bounds import constant, float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields
 from jaxwrap.spaces.ranges import snap
-from jaxwrap.transforms.scale import finite_bounds
+from jaxwrap.transforms.rescale import finite_bounds
 
 
 @register

@@ -33,8 +33,7 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
     """
 
     def arrange(spec: Spec, parts: dict, expand: Callable) -> dict:
-        spaces = vars(spec) | dict.fromkeys(_FLAGS, Box(dtype=bool))
-        del spaces["action"]
+        spaces = _step_spaces(spec)
         keys = locate(spaces, source)
         value, shapes = subtree(parts, keys), subtree(spaces, locate(spaces, like))
         if isinstance(shapes, Leaf):
@@ -65,9 +64,7 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
             low, high = (_padded(bound, shape) for bound in leaf.bounds)
             return reshaped(leaf, low, high, shape)
 
-        return spec.replace(
-            **arrange(spec, vars(spec) | dict.fromkeys(_FLAGS, Box(dtype=bool)), expand)
-        )
+        return spec.replace(**arrange(spec, _step_spaces(spec), expand))
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         def expand(x: Any, shape: tuple) -> jax.Array:
@@ -90,6 +87,11 @@ def expand_done() -> Transform:
     (2, 3)
     """
     return chain(*(expand_as(flag, like="reward") for flag in _FLAGS))
+
+
+def _step_spaces(spec: Spec) -> dict:
+    flags = dict.fromkeys(_FLAGS, Box(dtype=bool))
+    return {name: getattr(spec, name) for name in _WRITABLE} | flags
 
 
 def _padded(array: np.ndarray | jax.Array, shape: tuple) -> Any:

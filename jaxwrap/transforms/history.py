@@ -41,7 +41,7 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
             return batch(leaf, size)
         repeats = np.where(np.arange(leaf.ndim) == axis % leaf.ndim, size, 1)
         low, high = (b if b.shape[axis] == 1 else np.tile(b, repeats) for b in leaf.bounds)
-        return reshaped(leaf, low, high, repeats * leaf.shape)
+        return reshaped(leaf, low, high, (repeats * leaf.shape).tolist())
 
     def show(frames: tuple[jax.Array, ...]) -> jax.Array:
         return jnp.stack(frames) if axis is None else jnp.concatenate(frames, axis)
@@ -104,10 +104,8 @@ def delay_action(steps: int, *, fields: Fields = None) -> Transform:
 
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
         action = coerce(spec.action, action, path="action")
-        leaves, positions = (
-            jax.tree.leaves(action),
-            [f.position for f in resolve(spec.action, fields)],
-        )
+        leaves = jax.tree.leaves(action)
+        positions = [field.position for field in resolve(spec.action, fields)]
         queues = [(*queue, leaves[position]) for queue, position in zip(memory, positions)]
         due = zip(positions, (queue[0] for queue in queues))
         return [queue[1:] for queue in queues], with_leaves(action, due)

@@ -88,13 +88,10 @@ def crop(
     >>> jw.pipe(jw.make("PlanarArm"), jw.crop(8, 0, 48, 64)).spec.observation["camera"].shape
     (48, 64, 3)
     """
-    for name, value, least in (
-        ("top", top, 0),
-        ("left", left, 0),
-        ("height", height, 1),
-        ("width", width, 1),
-    ):
-        options.whole(name, value, least)
+    options.whole("top", top, least=0)
+    options.whole("left", left, least=0)
+    options.whole("height", height)
+    options.whole("width", width)
     spatial = spatial_axes(channel_order)
 
     def plan(field: Field) -> tuple[Leaf, Callable]:

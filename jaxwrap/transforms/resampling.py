@@ -86,7 +86,6 @@ def _by_taps(image: jax.Array, axis: int, weights: np.ndarray) -> jax.Array:
         index = first + np.minimum(tap, count - 1)
         repeats = np.where(tap < count - 1, 1, count.max() - count + 1).astype(weights.dtype)
         weight = weights[np.arange(len(index)), index] / repeats
-        total += jnp.take(image, index, axis, mode="clip").astype(weights.dtype) * weight.reshape(
-            shape
-        )
+        lines = jnp.take(image, index, axis, mode="clip")
+        total += lines.astype(weights.dtype) * weight.reshape(shape)
     return total

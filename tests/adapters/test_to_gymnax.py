@@ -14,7 +14,7 @@ from gymnax.environments import environment, spaces
 from gymnax.wrappers.purerl import LogWrapper
 
 import jaxwrap as jw
-from jaxwrap.adapters.as_gymnax import NO_LIMIT
+from jaxwrap.adapters.common import NEVER
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_the_episode_length_is_the_one_the_agent_sees(key, stages, limit):
 
 def test_an_endless_env_has_no_limit():
     env = jw.to_gymnax(jw.pipe(jw.make("CartPole-v1"), jw.non_episodic()))
-    assert env.default_params.max_steps_in_episode == NO_LIMIT
+    assert env.default_params.max_steps_in_episode == NEVER
 
 
 def test_changed_and_traced_params_reach_the_inner_env(key):

@@ -54,6 +54,12 @@ def test_scales_of_subtrees_leaves_and_blocks_multiply():
     assert received(Box(shape=(2,)), jw.scale_action({"[1]": 3}), [1, 1]).tolist() == [1, 3]
 
 
+def test_the_path_of_a_pair_may_be_a_list():
+    env = showing({"a": {"b": np.float32(1), "c": np.float32(1)}, "b": np.float32(1)})
+    _, value = first(env, jw.scale_observation([[["a", "b"], 2.0]]))
+    assert value == {"a": {"b": 0.5, "c": 1}, "b": 1}
+
+
 @pytest.mark.parametrize("scales", [0, np.inf, np.nan, {"n": 2}, {}, 1e300, [1, 2, 3]])
 def test_bad_scales_are_refused(scales):
     env = showing({"x": np.float32([1, 1]), "n": np.int32(1)})
