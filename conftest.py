@@ -11,6 +11,15 @@ def key():
     return jax.random.key(0)
 
 
+@pytest.fixture
+def default_config():
+    """For other libraries' code, much of which fails in 64 bits or without rank promotion."""
+    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
+        yield
+
+
 @pytest.fixture(autouse=True)
-def names_for_docstring_examples(doctest_namespace, key):
-    doctest_namespace.update(jax=jax, jnp=jnp, np=np, jw=jw, key=key)
+def docstring_examples(request, doctest_namespace, key):
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(jax=jax, jnp=jnp, np=np, jw=jw, key=key)
+        request.getfixturevalue("default_config")  # they print the default dtypes

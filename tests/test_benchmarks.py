@@ -70,14 +70,14 @@ def test_contenders_that_disagree_are_not_timed():
         harness.measure(row, harness.QUICK)
 
 
-def test_a_compiled_contender_goes_on_where_it_left_off():
+def test_a_compiled_contender_goes_on_where_it_left_off(default_config):
     contender = harness.compiled(lambda n: (n + 1, jnp.full(1000, n)), 0, work=5, calls=2)
     first = int(contender.run()[0])
     assert (int(contender.run()[0]) - first, contender.work) == (2, 10)
     assert 4000 <= contender.peak_bytes < 8000
 
 
-def test_jaxwrap_and_gymnax_do_the_same_work():
+def test_jaxwrap_and_gymnax_do_the_same_work(default_config):
     job = Job("CartPole-v1", 64)
     ours, theirs = (cheap.contender(job, library).run() for library in (with_jaxwrap, with_gymnax))
     same_episodes(ours, theirs)

@@ -18,7 +18,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_code_blocks_run(page, tmp_path, monkeypatch):
+def test_code_blocks_run(page, tmp_path, monkeypatch, default_config):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in blocks(page):
@@ -41,7 +41,9 @@ def test_every_public_name_has_an_example_and_a_place_in_the_manual():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)
-def test_notebooks_run(path):
+def test_notebooks_run(path, monkeypatch):
+    for name in "JAX_ENABLE_X64", "JAX_NUMPY_RANK_PROMOTION":
+        monkeypatch.delenv(name, raising=False)
     notebook = nbformat.read(path, as_version=4)
     assert any(cell.get("outputs") for cell in notebook.cells), "commit it with its outputs"
     nbclient.execute(notebook, cwd=str(path.parent))

@@ -34,15 +34,8 @@ def test_only_truncation_bootstraps_and_no_advantage_crosses_an_end():
     assert found.tolist() == [[5, 4, -1], [4, 4, 4]]
 
 
-@pytest.fixture
-def float32():
-    """gymnax's own step mixes dtypes on Pendulum in 64-bit mode."""
-    with jax.enable_x64(False):
-        yield
-
-
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
-def test_the_gymnax_baseline_collects_the_same_data(key, name, monkeypatch, float32):
+def test_the_gymnax_baseline_collects_the_same_data(key, name, monkeypatch, default_config):
     def collect_once(rollout, agent, key, state, step, config):
         def policy(carry, key, step):
             return carry, jw.spaces.sample(agent.action, key, (config.num_envs,)), None

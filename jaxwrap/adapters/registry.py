@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+import jax
+
 from jaxwrap.adapters import gymnax
 from jaxwrap.adapters.arm import ArmParams, PlanarArm
 from jaxwrap.adapters.common import require_known, with_changes
@@ -19,6 +21,7 @@ SUITES = (
 
 
 @register
+@jax.core.eval_context()  # suites compute their spaces with JAX, which a caller's jit would trace
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     """An env by name: `"PlanarArm"`, a gymnax name, or `"suite/name"`. It does not reset itself.
 

@@ -8,12 +8,7 @@ import jaxwrap as jw
 
 STEPS, ENVS = 12, 4
 
-
-@pytest.fixture(autouse=True)
-def rank_promotion():
-    """Flashbax's own sampling needs it."""
-    with jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("default_config")
 
 
 def collect(key, keep=None):

@@ -17,13 +17,6 @@ import jaxwrap as jw
 from jaxwrap.adapters.common import NEVER
 
 
-@pytest.fixture
-def default_config():
-    """rejax promotes ranks, and its loops carry float32."""
-    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
-        yield
-
-
 def play(env, key, params, num_steps=40):
     """Everything but the state, from eight envs under the trainer's own vmap."""
 

@@ -18,37 +18,34 @@ def gathering(monkeypatch):
 
 
 @pytest.mark.parametrize("name", OFFLINE)
-def test_draw_for_draw_what_gymnax_gives(name, key, gathering):
+def test_draw_for_draw_what_gymnax_gives(name, key, gathering, default_config):
     n, (theirs, params) = 20, gymnax.make(name)
     env = jw.pipe(jw.make(name), jw.vectorize(n))
+    their_reset = jax.jit(jax.vmap(lambda key: theirs.reset(key, params)))
     their_step = jax.jit(jax.vmap(lambda *args: theirs.step(*args, params)))
-    # gymnax's own envs broadcast freely.
-    with jax.numpy_rank_promotion("allow"):
-        state, step = env.reset(key)
-        observation, their_state = jax.vmap(lambda key: theirs.reset(key, params))(
-            jax.random.split(key, n)
-        )
-        assert_same((env.unwrap(state), step.observation), (their_state, observation), 1e-5)
-        finished = []
-        for index, timing_out in enumerate([0, 7, n, 0]):
-            key, inner = jax.random.fold_in(key, index), env.unwrap(state)
-            time = jnp.where(jnp.arange(n) < timing_out, params.max_steps_in_episode - 1, 0)
-            inner = inner.replace(time=time.astype(inner.time.dtype))
-            state, action = state.replace(layers=inner), env.sample_action(key)
-            state, step = env.step(key, state, action)
-            *expected, info = their_step(jax.random.split(key, n), inner, action)
-            got = [
-                step.observation,
-                env.unwrap(state),
-                step.reward,
-                step.terminated,
-                step.truncated,
-            ]
-            assert_same(got, expected, 1e-5)
-            assert_same(step.final_observation, info["final_observation"], 1e-5)
-            assert_same(step.info, {name: info[name] for name in step.info}, 1e-5)
-            finished.append(int(step.truncated.sum()))
+    state, step = env.reset(key)
+    assert_same((step.observation, env.unwrap(state)), their_reset(jax.random.split(key, n)), 1e-5)
+    finished = []
+    for index, timing_out in enumerate([0, 7, n, 0]):
+        key, inner = jax.random.fold_in(key, index), env.unwrap(state)
+        time = np.where(np.arange(n) < timing_out, params.max_steps_in_episode - 1, 0)
+        inner = inner.replace(time=time.astype(inner.time.dtype))
+        state, action = state.replace(layers=inner), env.sample_action(key)
+        state, step = env.step(key, state, action)
+        *expected, info = their_step(jax.random.split(key, n), inner, action)
+        got = [step.observation, env.unwrap(state), step.reward, step.terminated, step.truncated]
+        assert_same(got, expected, 1e-5)
+        assert_same(step.final_observation, info["final_observation"], 1e-5)
+        assert_same(step.info, {name: info[name] for name in step.info}, 1e-5)
+        finished.append(int(step.truncated.sum()))
     assert finished[:3] == [0, 7, n]
+
+
+def test_a_pipeline_may_be_built_inside_jit(key):
+    def start(key):
+        return jw.pipe(jw.make("Pendulum-v1"), jw.rescale_action(), jw.vectorize(2)).reset(key)
+
+    assert_same(jax.jit(start)(key), start(key), 1e-6)
 
 
 @pytest.mark.parametrize("partitionable", [True, False])
@@ -102,9 +99,8 @@ def test_gradients_through_a_rollout_equal_those_of_where(key, gathering):
 
     def ours(gain, scale):
         params, act = {"scale": scale, "hazard": 0.3}, jw.policy(lambda key, x: gain * x)
-        return jw.rollout(env, act, key, *env.reset(key, params), length, params=params)[
-            1
-        ].reward.sum()
+        _, trajectory = jw.rollout(env, act, key, *env.reset(key, params), length, params=params)
+        return trajectory.reward.sum()
 
     def plain(gain, scale):
         params = {"scale": scale, "hazard": 0.3}
@@ -116,9 +112,8 @@ def test_gradients_through_a_rollout_equal_those_of_where(key, gathering):
 
         x = jax.vmap(lambda key: source.reset(key, params)[0])(jax.random.split(key, n))
         keys = jax.random.split(key, (length, 2))[:, 1]
-        return jax.lax.scan(lambda x, key: jax.vmap(one)(jax.random.split(key, n), x), x, keys)[
-            1
-        ].sum()
+        _, rewards = jax.lax.scan(lambda x, k: jax.vmap(one)(jax.random.split(k, n), x), x, keys)
+        return rewards.sum()
 
     point = jnp.float32(-0.5), jnp.float32(2)
     assert_same(

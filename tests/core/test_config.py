@@ -24,7 +24,7 @@ def through_json(env, /, **options):
     return jw.from_config(json.loads(json.dumps(jw.to_config(env), allow_nan=False)), **options)
 
 
-def test_a_stored_config_opens():
+def test_a_stored_config_opens(default_config):
     env = jw.from_config(json.loads(STORED))
     assert env.spec.observation == jw.Box([0, 0, -1], 1)
     assert env.num_envs == 2 and env.default_params.g == 9
