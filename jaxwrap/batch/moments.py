@@ -83,5 +83,7 @@ def _total(batch: jax.Array) -> jax.Array:
     """The sum over a batch. Short rows are first joined, since XLA sums long ones far faster."""
     per_device = len(batch) // math.gcd(len(batch), jax.device_count())
     joined = math.gcd(per_device, 32) if 1 < batch[0].size < 32 else 1
+    if joined > 1:  # and it would slow down again, were the squaring fused into the sum
+        batch = jax.lax.optimization_barrier(batch)
     partial = batch.reshape(len(batch) // joined, joined * batch[0].size).sum(0)
     return partial.reshape(joined, *batch.shape[1:]).sum(0)

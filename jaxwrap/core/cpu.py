@@ -29,7 +29,7 @@ _PLAIN = _TRIGONOMETRY | set(
 
 def fits_one_kernel(jaxpr: Jaxpr) -> bool:
     is_plain = all(equation.primitive.name in _PLAIN for equation, _ in equations(jaxpr))
-    return is_plain and all(map(size, [*jaxpr.invars, *jaxpr.outvars])) and _alone()
+    return is_plain and all(map(size, [*jaxpr.constvars, *jaxpr.outvars])) and _alone()
 
 
 def one_kernel(fn: Callable[..., list], *args: Any) -> list:

@@ -16,10 +16,10 @@ from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxwrap.core import cpu, tracing
+from jaxwrap.core.gather import Arrays, update_flagged
 from jaxwrap.spaces.sampling import is_key
 
 Tree = TypeVar("Tree")
-Arrays = list[jax.Array]
 
 
 class Tuning(NamedTuple):
@@ -31,12 +31,13 @@ class Tuning(NamedTuple):
     """The work that hides the overhead of one turn of the loop."""
 
 
-CPU = Tuning(least_work=1e3, chunk_work=3e5)
+CPU = Tuning(least_work=3e5, chunk_work=3e5)
 # A turn of the loop costs an accelerator a round trip to the host. These are estimates.
 ACCELERATOR = Tuning(least_work=2e9, chunk_work=2e8)
 
-# On a CPU, the loop around a branch with less work than this is one kernel, with small chunks.
-_KERNEL_WORK, _KERNEL_CHUNK = 1e4, 16
+# On a CPU, the loop around a branch with little work is one kernel. Its turns cost next to
+# nothing, so it pays for a far smaller batch, and in small chunks.
+_KERNEL_WORK, _KERNEL_GAIN, _KERNEL_CHUNK = 1e4, 300, 16
 
 
 def replace_where(flag: jax.Array, fresh: Callable[[], Tree], old: Tree) -> Tree:
@@ -112,98 +113,24 @@ class _Branch(NamedTuple):
         old = _vary_together(old, [flag, *inputs])
         if not self.levels:
             return jax.lax.cond(flag, self.select, lambda *args: args[2], flag, inputs, old)
-        work = max(tracing.cost(self.jaxpr), 1)
+        on_cpu, elsewhere = self._strategy(flag.size, True), self._strategy(flag.size, False)
+        return jax.lax.platform_dependent(flag, inputs, old, cpu=on_cpu, default=elsewhere)
 
-        def strategy(tuning: Tuning, on_cpu: bool) -> Callable[..., Arrays]:
-            if work * flag.size < tuning.least_work:
-                return self.select
-            chunk = math.ceil(min(tuning.chunk_work / work, flag.size / 16))
-            return functools.partial(self._gather, chunk, on_cpu and work < _KERNEL_WORK)
+    def _strategy(self, lanes: int, on_cpu: bool) -> Callable[..., Arrays]:
+        tuning, work = CPU if on_cpu else ACCELERATOR, max(tracing.cost(self.jaxpr), 1)
+        as_kernel = on_cpu and work < _KERNEL_WORK and cpu.fits_one_kernel(self.jaxpr)
+        if work * lanes < tuning.least_work / (_KERNEL_GAIN if as_kernel else 1):
+            return self.select
+        most = min(lanes / 16, _KERNEL_CHUNK) if as_kernel else lanes / 4
+        chunk = math.ceil(min(tuning.chunk_work / work, most))
+        return functools.partial(update_flagged, self._compute_lane, chunk, as_kernel)
 
-        return jax.lax.platform_dependent(
-            flag, inputs, old, cpu=strategy(CPU, True), default=strategy(ACCELERATOR, False)
-        )
+    def _compute_lane(self, inputs: Arrays, index: tuple[jax.Array, ...]) -> Arrays:
+        def own(position: int, x: jax.Array) -> jax.Array:
+            at = tuple(i for i, mapped in zip(index, self.levels) if mapped[position])
+            return x.at[at].get(mode="clip") if at else x
 
-    def _gather(
-        self, chunk: int, try_kernel: bool, flag: jax.Array, inputs: Arrays, old: Arrays
-    ) -> Arrays:
-        axes = [[axis for axis, m in enumerate(self.levels) if m[i]] for i in range(len(inputs))]
-
-        @jax.jit
-        @functools.partial(jax.vmap, in_axes=(None, 0))
-        def compute(inputs: Arrays, lane: jax.Array) -> Arrays:
-            index = _unravel(lane, flag.shape)
-            own = [tuple(index[axis] for axis in mapped) for mapped in axes]
-            return self.compute([x.at[i].get(mode="clip") if i else x for x, i in zip(inputs, own)])
-
-        few = jax.ShapeDtypeStruct((min(chunk, _KERNEL_CHUNK),), jnp.int32)
-        as_kernel = try_kernel and cpu.fits_one_kernel(compute.trace(inputs, few).jaxpr.jaxpr)
-        chunk = few.size if as_kernel else chunk
-
-        def loop(words: jax.Array, seen: jax.Array, inputs: Arrays, old: Arrays) -> Arrays:
-            def next_chunk(carry: tuple) -> tuple:
-                first, leaves = carry
-                lanes = _nth_set_bit(words, seen, first + jnp.arange(chunk, dtype=jnp.int32))
-                new = compute(inputs, lanes)
-                if as_kernel:
-                    count = jnp.minimum(chunk, seen[-1] - first)
-                    return first + chunk, _write_each(
-                        leaves, new, _unravel(lanes, flag.shape), count
-                    )
-                where = _unravel(lanes, flag.shape)  # lanes past the end are dropped
-                return first + chunk, [x.at[where].set(y, mode="drop") for x, y in zip(leaves, new)]
-
-            first = cpu.zero_using((inputs, old), seen[-1] < 0) if as_kernel else jnp.int32(0)
-            return jax.lax.while_loop(lambda c: c[0] < seen[-1], next_chunk, (first, old))[1]
-
-        words = _pack(flag.ravel())
-        arguments = words, jnp.cumsum(_count(words), dtype=jnp.int32), inputs, old
-        return cpu.one_kernel(loop, *arguments) if as_kernel else loop(*arguments)
-
-
-def _unravel(lanes: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, ...]:
-    index: tuple[jax.Array, ...] = ()
-    for size in shape[:0:-1]:
-        lanes, index = lanes // size, (lanes % size, *index)
-    return lanes, *index
-
-
-def _write_each(leaves: Arrays, new: Arrays, where: tuple, count: jax.Array) -> Arrays:
-    """A scatter of the first `count` rows, spelled out, since a kernel cannot hold one."""
-
-    def write(row: jax.Array, leaves: Arrays) -> Arrays:
-        def pick(x: jax.Array) -> jax.Array:
-            return jax.lax.dynamic_index_in_dim(x, row, 0, False, allow_negative_indices=False)
-
-        def put(x: jax.Array, y: jax.Array) -> jax.Array:
-            start = [*map(pick, where), *[jnp.int32(0)] * (x.ndim - len(where))]
-            update = jnp.expand_dims(pick(y), range(len(where)))
-            return jax.lax.dynamic_update_slice(x, update, start, allow_negative_indices=False)
-
-        return list(map(put, leaves, new))
-
-    return jax.lax.fori_loop(jnp.int32(0), count, write, leaves)
-
-
-def _pack(flags: jax.Array) -> jax.Array:
-    """Flags as the bits of 32-bit words, so that the search below is 32 times shorter."""
-    rows = jnp.pad(flags, (0, -flags.size % 32)).reshape(-1, 32).astype(jnp.uint32)
-    return (rows << jnp.arange(32, dtype=jnp.uint32)[None]).sum(1, dtype=jnp.uint32)
-
-
-def _count(words: jax.Array) -> jax.Array:
-    return jax.lax.population_count(words).astype(jnp.int32)
-
-
-def _nth_set_bit(words: jax.Array, seen: jax.Array, ranks: jax.Array) -> jax.Array:
-    """The position of the set bit of each rank, or one past the end. `seen` counts them up."""
-    index = jnp.searchsorted(seen, ranks, side="right").astype(jnp.int32)
-    word = words.at[index].get(mode="clip")
-    rank = ranks - seen.at[index].get(mode="clip") + _count(word)
-    bit = jnp.zeros_like(word)
-    for width in (16, 8, 4, 2, 1):
-        bit += jnp.where(_count(word & ((1 << bit + width) - 1)) <= rank, jnp.uint32(width), 0)
-    return index * 32 + bit.astype(jnp.int32)
+        return self.compute([own(*item) for item in enumerate(inputs)])
 
 
 def _vary_together(leaves: Arrays, others: Arrays) -> Arrays:

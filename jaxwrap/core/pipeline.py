@@ -90,10 +90,8 @@ class Pipeline(Built, Env):
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[PipelineState, TimeStep]:
         """Advance by one step."""
-        if (
-            not isinstance(action, jax.Array)
-            and len(jax.tree.leaves(action)) != self._action_leaves
-        ):
+        is_array = hasattr(type(action), "dtype")
+        if not is_array and len(jax.tree.leaves(action)) != self._action_leaves:
             action = self._action(action)  # lists of numbers, each of which jit would trace
         if self._rejects_nan:
             refuse_nan(self.spec.action, action)
