@@ -6,13 +6,12 @@ from typing import Any
 
 import gymnax
 import jax
-from jax.lax import optimization_barrier
 
 import jaxwrap as jw
 from benchmarks.harness import OURS, Contender, Goal, Row
 from benchmarks.job import Batch, Job, Outcome, from_jaxwrap, same_shapes, vmapped
 
-_BARE, _READ = "bare env", "bare env, with its observation read"
+_BARE = "bare env"
 
 
 def _minatar(name: str) -> Batch:
@@ -49,16 +48,6 @@ def _brax(name: str, **options: Any) -> Batch:
     return Batch(env.reset, step)
 
 
-def _observed(batch: Batch) -> Batch:
-    """A bare env renders straight into the trajectory. One that a policy reads cannot."""
-
-    def step(*args: Any) -> tuple[Any, Outcome]:
-        state, outcome = batch.step(*args)
-        return state, outcome._replace(observation=optimization_barrier(outcome.observation))
-
-    return batch._replace(step=step)
-
-
 def _row(job: Job, bare: Callable[..., Batch], **options: Any) -> Row:
     make = partial(jw.make, job.name, **options)
 
@@ -66,12 +55,10 @@ def _row(job: Job, bare: Callable[..., Batch], **options: Any) -> Row:
         env = jw.pipe(make(), jw.record_episodes(), jw.vectorize(job.num_envs))
         return job.contender(from_jaxwrap(env), env.spec.action)
 
-    def theirs(finish: Callable[[Batch], Batch] = lambda batch: batch) -> Contender:
-        batch = vmapped(bare(job.name, **options), job.num_envs)
-        return job.contender(finish(batch), make().spec.action)
+    def theirs() -> Contender:
+        return job.contender(vmapped(bare(job.name, **options), job.num_envs), make().spec.action)
 
-    contenders = {OURS: ours, _BARE: theirs, _READ: partial(theirs, _observed)}
-    return Row(str(job), contenders, [Goal(_BARE, 0.9), Goal(_READ, None)], agree=same_shapes)
+    return Row(str(job), {OURS: ours, _BARE: theirs}, [Goal(_BARE, 0.9)], agree=same_shapes)
 
 
 def rows() -> Iterator[Row]:

@@ -62,6 +62,9 @@ def _mix(
     # A matrix product would spread one infinite depth over its whole row, as 0 * inf.
     if not (columns and (narrow or finite)):
         return _by_taps(image, axis, weights)
+    if not narrow:  # a product with a small block is slow, so take several at once
+        enough = (n for n in range(1, repeats) if repeats % n == 0 and n * block.shape[1] >= 32)
+        block = np.kron(np.eye(next(enough, repeats), dtype=block.dtype), block)
     lines = jnp.moveaxis(image.astype(weights.dtype), axis, -1)
     groups = lines.reshape(-1, block.shape[1])
     if narrow:
