@@ -44,7 +44,8 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
         return reshaped(leaf, low, high, (repeats * leaf.shape).tolist())
 
     def show(frames: tuple[jax.Array, ...]) -> jax.Array:
-        return jnp.stack(frames) if axis is None else jnp.concatenate(frames, axis)
+        # Under vmap, `stack` would put the batch second, and then need a slow transpose.
+        return jnp.concatenate([x[None] if axis is None else x for x in frames], axis or 0)
 
     return _remembering(size - 1, fields, kind, stacked, show)
 
