@@ -1,6 +1,8 @@
 """The `jaxwrap` command."""
 
 import argparse
+import math
+import os
 import sys
 import time
 
@@ -12,6 +14,8 @@ import jaxwrap as jw
 
 # Observation elements for one compiled call to get through. Between calls the bar moves.
 _ELEMENTS_PER_CALL = 2**24
+# With fewer envs than this, another CPU device costs more than it saves.
+_ENVS_PER_CORE = 2048
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -38,12 +42,20 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit(f"jaxwrap: {error}")
 
 
+def _mesh(num_envs: int) -> jax.sharding.Mesh:
+    """The accelerators, or else a CPU device for each core that the batch can keep busy."""
+    cores = min(os.cpu_count() or 1, max(num_envs // _ENVS_PER_CORE, 1))
+    jax.config.update("jax_num_cpu_devices", cores)
+    return jax.make_mesh((math.gcd(num_envs, jax.device_count()),), ("envs",))
+
+
 def run(name: str, num_envs: int, num_steps: int) -> None:
+    mesh = _mesh(num_envs)
     env = jw.pipe(
         jw.make(name),
         jw.flatten_observation(),
         jw.record_episodes(),
-        jw.vectorize(num_envs),
+        jw.vectorize(num_envs, mesh=mesh),
         jw.normalize_observation(),
     )
     print(env, end="\n\n", flush=True)
@@ -60,7 +72,8 @@ def run(name: str, num_envs: int, num_steps: int) -> None:
     lengths = [min(most, num_steps - first) for first in range(0, num_steps, most)]
     began = time.perf_counter()
     state, step = env.reset(jax.random.key(0))
-    jitted = jax.jit(advance, static_argnums=3)
+    layout = jax.tree.map(lambda x: x.sharding, (state, step))
+    jitted = jax.jit(advance, static_argnums=3, out_shardings=(*layout, None))
     compiled = {length: jitted.lower(0, state, step, length).compile() for length in set(lengths)}
     ready, results = time.perf_counter(), []
     with tqdm(total=num_steps, unit="step", delay=1, leave=False) as bar:
@@ -76,7 +89,7 @@ def run(name: str, num_envs: int, num_steps: int) -> None:
         returns = (
             f"{np.nansum(means * counts) / counts.sum():.2f} over {counts.sum():,.0f} episodes"
         )
-    print(f"device               {jax.devices()[0].device_kind}")
+    print(f"device               {mesh.size} x {jax.devices()[0].device_kind}")
     print(f"compile time         {ready - began:.2f} s")
     print(f"steps per second     {num_envs * num_steps / seconds:,.0f}")
     print(f"mean episode return  {returns}")

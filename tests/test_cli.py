@@ -2,20 +2,20 @@ import re
 import subprocess
 import sys
 
-import pytest
-
 from jaxwrap.cli import main
 
 
-def test_the_main_job(capsys):
-    main(["-n", "64", "-s", "200"])
-    out = capsys.readouterr().out
-    assert all(
-        word in out for word in ("normalize_observation", "compile time", "steps per second", "cpu")
-    )
-    assert (
-        18 < float(re.search(r"mean episode return +([\d.]+)", out)[1]) < 26
-    )  # a random CartPole's
+def command(*arguments):
+    """In a process of its own, since it chooses the devices."""
+    words = [sys.executable, "-m", "jaxwrap", *arguments]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
+def test_the_main_job():
+    out = command("--steps", "1100").stdout
+    for words in "normalize_observation", "compile time", "steps per second", "device":
+        assert words in out
+    assert 21 < float(re.search(r"mean episode return +([\d.]+)", out)[1]) < 23  # at random
 
 
 def test_check(capsys):
@@ -24,8 +24,9 @@ def test_check(capsys):
 
 
 def test_an_unknown_name_gets_near_misses_and_no_traceback():
-    with pytest.raises(SystemExit, match="did you mean Pendulum-v1"):
-        main(["pendulum"])
+    result = command("pendulum")
+    assert result.returncode == 1
+    assert "did you mean Pendulum-v1" in result.stderr and "Traceback" not in result.stderr
 
 
 IMPORT = """

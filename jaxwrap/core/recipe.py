@@ -208,4 +208,6 @@ def _text(value: Any) -> str:
         return str(value.tolist()) if value.size <= 8 else f"<{value.dtype}{list(value.shape)}>"
     if isinstance(value, Built):
         return repr(value)
+    if isinstance(value, jax.sharding.Mesh):
+        return f"<{value.size} devices>" if value.size > 1 else "<1 device>"
     return getattr(value, "__name__", None) or repr(value)

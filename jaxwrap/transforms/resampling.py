@@ -15,6 +15,8 @@ def resample(image: jax.Array, axes: tuple[int, int], size: tuple[int, int]) -> 
     shrinking = all(new <= image.shape[axis] for axis, new in zip(axes, size))
     dtype, divisor = float_for(image.dtype), 1.0
     whole_numbers = not is_float(image.dtype)
+    # Pixels are read out of order and several times, so keep XLA from computing them on demand.
+    image = jax.lax.optimization_barrier(image)
     for axis, new in zip(axes, size):
         if new == image.shape[axis]:
             continue
@@ -24,7 +26,10 @@ def resample(image: jax.Array, axes: tuple[int, int], size: tuple[int, int]) -> 
             divisor *= weights[0].sum()
         else:
             weights = weights / weights[0].sum()
-        image = _mix(image, axis, weights.astype(dtype), axis == axes[1], whole_numbers)
+        if axis == axes[0]:
+            image = _by_taps(image, axis, weights.astype(dtype))
+        else:
+            image = _mix_columns(image, axis, weights.astype(dtype), whole_numbers)
     return image.astype(dtype) * (1 / float(divisor))
 
 
@@ -49,30 +54,34 @@ def _two_taps(old: int, new: int) -> np.ndarray:
     return weights
 
 
-def _mix(
-    image: jax.Array, axis: int, weights: np.ndarray, columns: bool, finite: bool
-) -> jax.Array:
+def _mix_columns(image: jax.Array, axis: int, weights: np.ndarray, finite: bool) -> jax.Array:
     """Apply `[new, old]` weights along an axis, in the way that is fastest for their pattern."""
     # The weights repeat: 160 columns to 84 is four times 40 to 21.
     repeats = math.gcd(*weights.shape)
     block = weights[: len(weights) // repeats, : weights.shape[1] // repeats]
     if not np.array_equal(np.kron(np.eye(repeats), block), weights):
         repeats, block = 1, weights
-    narrow = block.shape[1] <= 8
-    # A matrix product would spread one infinite depth over its whole row, as 0 * inf.
-    if not (columns and (narrow or finite)):
+    channels = math.prod(image.shape[axis + 1 :])
+    shape = *image.shape[:axis], len(weights), *image.shape[axis + 1 :]
+
+    if channels == 1 and 1 in block.shape and block.size <= 8:
+        groups = image.astype(weights.dtype).reshape(-1, block.shape[1])
+        sums = [sum(groups[:, i] * weight for i, weight in enumerate(row)) for row in block]
+        return jnp.stack(sums, axis=-1).reshape(shape)
+    if not finite:  # a matrix product would spread one infinite depth over its row, as 0 * inf
         return _by_taps(image, axis, weights)
-    if not narrow:  # a product with a small block is slow, so take several at once
-        enough = (n for n in range(1, repeats) if repeats % n == 0 and n * block.shape[1] >= 32)
-        block = np.kron(np.eye(next(enough, repeats), dtype=block.dtype), block)
+    if block.shape[1] <= 16:  # cheaper than moving the channels out of the way
+        return _by_blocks(image, np.kron(block, np.eye(channels)), repeats).reshape(shape)
     lines = jnp.moveaxis(image.astype(weights.dtype), axis, -1)
-    groups = lines.reshape(-1, block.shape[1])
-    if narrow:
-        sums = [sum(groups[:, i] * row[i] for i in np.flatnonzero(row)) for row in block]
-        mixed = jnp.stack(sums, axis=-1)
-    else:
-        mixed = jnp.matmul(groups, block.T, precision="highest")
-    return jnp.moveaxis(mixed.reshape(*lines.shape[:-1], -1), -1, axis)
+    return jnp.moveaxis(_by_blocks(lines, block, repeats).reshape(*lines.shape[:-1], -1), -1, axis)
+
+
+def _by_blocks(image: jax.Array, block: np.ndarray, repeats: int) -> jax.Array:
+    """A matrix product for each run of values. Small blocks are slow, so several are joined."""
+    enough = (n for n in range(1, repeats) if repeats % n == 0 and n * block.shape[1] >= 32)
+    matrix = np.kron(np.eye(next(enough, repeats)), block).T.astype(float_for(image.dtype))
+    runs = image.astype(matrix.dtype).reshape(-1, len(matrix))
+    return jnp.matmul(runs, matrix, precision="highest")
 
 
 def _by_taps(image: jax.Array, axis: int, weights: np.ndarray) -> jax.Array:
@@ -80,9 +89,6 @@ def _by_taps(image: jax.Array, axis: int, weights: np.ndarray) -> jax.Array:
     touched = weights > 0
     first, count = touched.argmax(1), touched.sum(1)
     shape = np.where(np.arange(image.ndim) == axis, -1, 1)
-    if count.max() * len(weights) > 1.4 * image.shape[axis]:
-        # Lines are read several times, so keep XLA from computing them anew each time.
-        image = jax.lax.optimization_barrier(image)
     total = jnp.zeros((), weights.dtype)
     for tap in range(count.max()):
         # A line with fewer taps shares its last weight among the spare ones.
