@@ -23,7 +23,15 @@ from benchmarks.job import Job, from_gymnax, from_jaxwrap, pipeline, same_episod
 from benchmarks.runner import run_rows
 from jaxwrap.core import lanes
 
-TESTS = ("tests/spaces", "tests/core", "tests/batch")
+# Those whose results could depend on the device, and that need no optional package.
+TESTS = (
+    "tests/core/test_lanes.py",
+    "tests/batch/test_normalize.py",
+    "tests/batch/test_rollout.py",
+    "tests/batch/test_vectorize.py",
+    "tests/transforms/test_scale_and_clip.py",
+    *("-k", "not draw_for_draw or CartPole or Breakout"),
+)
 _TEST_SECONDS, _TOTAL_SECONDS = 210, 440
 _FORCED = {"gathered resets": 0, "plain where": math.inf}
 

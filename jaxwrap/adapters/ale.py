@@ -5,6 +5,7 @@ again in a host callback, so a step can be repeated, masked or batched like any 
 """
 
 import threading
+import weakref
 from typing import Any, NamedTuple
 
 import chex
@@ -51,11 +52,10 @@ class Atari(Env):
         require_known(game, games)
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._ale, self._load_state, self._lock = (
-            ale_py.ALEInterface(),
-            ale_py.ALEState,
-            threading.Lock(),
-        )
+        self._ale, self._load_state = ale_py.ALEInterface(), ale_py.ALEState
+        self._lock = threading.Lock()
+        # JAX's caches outlive the interpreter, and ale-py would report what they hold as leaked.
+        weakref.finalize(self, vars(self).clear)
         # Sticky actions are drawn from the step's key; the emulator's own would be hidden state.
         self._ale.setFloat("repeat_action_probability", 0.0)
         self._ale.setInt("random_seed", 0)
@@ -100,9 +100,8 @@ class Atari(Env):
         with self._lock:
             for lane in np.ndindex(actions.shape):
                 self._ale.restoreState(self._load_state(emulators[lane].tobytes()))
-                for batch, value in zip(
-                    frames, self._read(self._ale.act(self._actions[actions[lane]]))
-                ):
+                reward = self._ale.act(self._actions[actions[lane]])
+                for batch, value in zip(frames, self._read(reward)):
                     batch[lane] = value
         return frames
 
