@@ -1,11 +1,11 @@
 """Hints to XLA's CPU compiler. None changes a result, beyond rounding."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, Literal, Primitive
 
@@ -41,11 +41,11 @@ def one_kernel(fn: Callable[..., list], *args: Any) -> list:
     return [x if is_key(x) else set_xla_metadata(x, **hint) for x in jax.jit(fn)(*args)]
 
 
-def zero_using(arrays: Any, never: jax.Array) -> jax.Array:
-    """Zero, given that `never` is false. XLA cannot know that, so it reads each of the arrays."""
+def zero_using(arrays: Any, count: jax.Array) -> jax.Array:
+    """Zero, from the first element of each array. XLA cannot know that `count` is not negative."""
     plain = (jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(arrays))
-    used = functools.reduce(operator.or_, (x.ravel()[0] != 0 for x in plain))
-    return (never & used).astype("int32")
+    count, firsts = jax.lax.optimization_barrier((count, [x.ravel()[0] for x in plain]))
+    return jnp.where(count < 0, sum((x != 0).astype(jnp.int32) for x in firsts), jnp.int32(0))
 
 
 def with_hints(fn: Callable[..., Any], *args: Any) -> Any:
@@ -79,7 +79,7 @@ def _evaluate(traced: Any, inputs: list) -> list:
                 results = _hinted_call(params["jaxpr"], operands)
             elif primitive.name in _TRIGONOMETRY:
                 results = _barrier(primitive.bind(*operands, **params))
-            elif primitive.name in _HASHES and size(equation.outvars[0]) <= 2 and _alone():
+            elif primitive.name in _HASHES and size(equation.outvars[0]) in (1, 2) and _alone():
                 results = _hash(primitive, tuple(params.items()), *operands)
             else:
                 results = primitive.bind(*operands, **primitive.get_bind_params(params))

@@ -32,7 +32,7 @@ def update_flagged(
                 leaves = [x.at[where].set(y, mode="drop") for x, y in zip(leaves, new)]
             return first + chunk, leaves
 
-        first = cpu.zero_using((inputs, old), seen[-1] < 0) if as_kernel else jnp.int32(0)
+        first = cpu.zero_using((words, inputs, old), seen[-1]) if as_kernel else jnp.int32(0)
         return jax.lax.while_loop(lambda carry: carry[0] < seen[-1], next_chunk, (first, old))[1]
 
     words = _pack(flag.ravel())

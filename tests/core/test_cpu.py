@@ -70,3 +70,18 @@ def test_any_reset_compiles(name, key, monkeypatch):
 
     expected = results(lambda flag, fresh, old: [jnp.where(flag, fresh()[0], old[0])])
     assert_same(results(lanes.replace_where), expected, 1e-2)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("constant", [None, False, True])
+def test_one_lane_or_constant_flags_compile(size, constant, key, monkeypatch):
+    monkeypatch.setattr(lanes, "CPU", lanes.Tuning(0, 1))
+
+    def one_lane(key, x):
+        flag = x > 0 if constant is None else jnp.array(constant)
+        fresh = jnp.where(jnp.ones((), bool), x + 1, draw(key)), jnp.array(False)
+        return lanes.replace_where(flag, lambda: (fresh[0] + 0 * x, fresh[1]), (x, jnp.array(True)))
+
+    x = jnp.ones(size, "float32")
+    new, kept = jax.jit(jax.vmap(one_lane))(jax.random.split(key, size), x)
+    assert (new == 2 - kept).all() and (kept == (constant is False)).all()
