@@ -8,6 +8,7 @@ Both `train` and `evaluate` can be vmapped over seeds.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,12 +36,23 @@ class Config(NamedTuple):
     clip: float = 0.2
 
 
+@jw.register
+def one_category(sizes: list[int], starts: list[int]) -> jw.Transform:
+    """Several discrete choices as one, over all their combinations."""
+
+    def choices(index: jax.Array) -> list[jax.Array]:
+        return [i + start for i, start in zip(jnp.unravel_index(index, sizes), starts)]
+
+    return jw.map_action(choices, jw.Discrete(math.prod(sizes)))
+
+
 def prepare(env: jw.Env, config: Config) -> jw.Pipeline:
     """A batch of `env` with normalised vectors out, and one category or one vector in."""
+    env = jw.pipe(env, jw.flatten_action(), jw.rescale_action())
+    if isinstance(space := env.spec.action, jw.Discrete) and space.shape:
+        env = jw.pipe(env, one_category(space.n.tolist(), space.start.tolist()))
     return jw.pipe(
         env,
-        jw.flatten_action(),
-        jw.rescale_action(),
         jw.flatten_observation(),
         jw.record_episodes(),
         jw.vectorize(config.num_envs),

@@ -5,6 +5,7 @@ import pytest
 
 import jaxwrap as jw
 from benchmarks import learning, ppo
+from tests.support import Script, play
 
 
 def test_ppo_learns_cartpole_on_vmapped_seeds(key):
@@ -50,3 +51,10 @@ def test_the_gymnax_baseline_collects_the_same_data(key, name, monkeypatch, defa
     ours, theirs = collected
     for field in ("observation", "next_observation", "reward", "terminated", "done"):
         np.testing.assert_allclose(getattr(ours, field), getattr(theirs, field), atol=1e-2)
+
+
+def test_several_discrete_choices_become_one():
+    space = {"a": jw.Discrete(3, start=1), "b": jw.Discrete(2)}
+    env = ppo.prepare(Script(action=space), ppo.Config(num_envs=6))
+    played = play(env, [np.arange(6)])[1].info["action"]
+    assert (played["a"].tolist(), played["b"].tolist()) == ([1, 1, 2, 2, 3, 3], [0, 1] * 3)

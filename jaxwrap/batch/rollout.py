@@ -156,7 +156,7 @@ def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str,
     """The mean return and length of the episodes that finished (NaN if none did), and their number.
 
     Short episodes finish more often. To evaluate, pass `first_only`: it counts one episode
-    for each env, and is also right for envs that do not reset.
+    for each env, and gives NaN unless every env finished one.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.time_limit(5), jw.record_episodes())
     >>> env = jw.pipe(env, jw.vectorize(2))
@@ -171,13 +171,19 @@ def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str,
         raise ValueError(
             "episode_stats needs episode totals; add jw.record_episodes() to the pipeline"
         )
-    if first_only:
-        done &= jnp.cumsum(done, axis=0) == 1
+    if done.ndim > 2:
+        raise ValueError("episode_stats needs time first; for seeds, use jax.vmap(episode_stats)")
+    # An env that is not reset goes on reporting the end of the same episode.
+    time = jax.lax.broadcasted_iota(jnp.int32, done.shape, 0)
+    ends = jnp.where(jnp.roll(done, 1, axis=0) & (time > 0), time - 1, -(2**31))
+    last_end = jax.lax.cummax(ends)
+    done = done & (last_end < 0 if first_only else last_end <= time - info["episode_length"])
     count = jnp.sum(done)
+    divisor = jnp.where(done.any(0).all(), count, jnp.nan) if first_only else count
 
     def mean(total: jax.Array) -> jax.Array:
         finished = jnp.expand_dims(done, range(done.ndim, total.ndim))
-        return jnp.where(finished, total * 1.0, 0).sum(range(done.ndim)) / count
+        return jnp.where(finished, total * 1.0, 0).sum(range(done.ndim)) / divisor
 
     means = {name: jax.tree.map(mean, info[name]) for name in ("episode_return", "episode_length")}
     return means | {"num_episodes": count}

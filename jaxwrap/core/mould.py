@@ -99,6 +99,8 @@ class Mould:
         def zeros(leaf: Box) -> jax.Array:
             return jnp.zeros(self.batch_shape + leaf.shape, leaf.dtype)
 
+        if isinstance(step.truncated, Mapping):
+            raise ValueError("a dict stands where truncated belongs; pass it as info=")
         spec = self.spec
         return TimeStep(
             fit("observation", spec.observation, step.observation),

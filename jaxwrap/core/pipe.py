@@ -60,7 +60,11 @@ def _add(pipeline: Pipeline, stage: Any, saved: Mapping | None) -> Pipeline:
         raise TypeError(f"this makes a stage when it is called; write {stage.__name__}(...)")
 
     inner = pipeline.as_inner(unique=saved is not None)
-    env = stage(inner)
+    try:
+        env = stage(inner)
+    except TypeError as error:
+        error.add_note("A function stage gets the env. For observations, use jw.map_observation.")
+        raise
     if not isinstance(env, Env):
         raise TypeError(f"a function stage must return a jw.Env, got {type(env).__name__}")
     if isinstance(env, Pipeline) and any(link is inner for link in env.lineage()):

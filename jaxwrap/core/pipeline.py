@@ -7,15 +7,17 @@ from typing import Any, Self
 
 import chex
 import jax
+import numpy as np
 
 from jaxwrap.core.env import SHARED, Action, Env, Params, State, TimeStep
 from jaxwrap.core.mould import difference
 from jaxwrap.core.recipe import Built, Recipe, fingerprint
-from jaxwrap.core.stage import Stage, stage_name
+from jaxwrap.core.stage import Stage, places, stage_name
 from jaxwrap.core.state import PipelineState
 from jaxwrap.core.transform import Transform, refuse_nan, rejects_nan
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.values import coerce
+from jaxwrap.tree import named_leaves
 
 AnyStage = Transform | Callable[[Any], Env]
 
@@ -115,6 +117,7 @@ class Pipeline(Built, Env):
             raise ValueError(
                 f"no stage uses these statistics; add {list(statistics)} to the pipeline"
             )
+        self._check_params(params)
         pipeline = (
             self if statistics is None else extend(self.lineage()[0], self.stages, statistics)
         )
@@ -134,6 +137,8 @@ class Pipeline(Built, Env):
         return PipelineState(layers, self._mark), step
 
     def _action(self, action: Action) -> Action:
+        if isinstance(action, PipelineState):
+            raise TypeError("the action is a state; the order is step(key, state, action)")
         return coerce(self.spec.action, action, self.batch_shape, "action")
 
     def _check_state(self, key: chex.PRNGKey, state: State, params: Params) -> None:
@@ -149,6 +154,21 @@ class Pipeline(Built, Env):
                 f"this is not a state of {self._mark}: {problem}. Pass the state that this "
                 "pipeline's own reset or step returned, as in state, step = env.reset(key)"
             )
+
+    def _check_params(self, params: Params) -> None:
+        defaults = self.default_params
+        if isinstance(params, Mapping):
+            if any(place.name in params for place in places(self.stages)):
+                raise TypeError("these params are statistics; call reset(key, statistics=...)")
+            if not isinstance(defaults, Mapping | None):
+                raise TypeError("params cannot be a dict; pass env.default_params.replace(...)")
+        shapes = {path: self.batch_shape + np.shape(x) for path, x in named_leaves(defaults)}
+        for path, x in named_leaves(params) if self.num_envs else ():
+            if np.shape(x) == shapes.get(path):
+                raise ValueError(
+                    f"the param {path!r} has a value for each env, but a batch shares its params; "
+                    "use jw.randomize, or your own vmap over an env with jw.autoreset()"
+                )
 
     def _identity(self) -> Hashable:
         return self._key

@@ -91,8 +91,21 @@ class Built:
         return (self.recipe.build, ()) if self.recipe else super().__reduce_ex__(protocol)
 
 
+class _Function(Built):
+    """A user's `Env -> Env` stage, which can then have a recipe."""
+
+    def __init__(self, fn: Callable):
+        self.fn = fn
+
+    def __call__(self, env: Any) -> Any:
+        return self.fn(env)
+
+    def __repr__(self) -> str:
+        return self.recipe.text() if self.recipe else repr(self.fn)
+
+
 def register(factory: Callable[Arguments, Product]) -> Callable[Arguments, Product]:
-    """Decorate a function that returns a transform or a pipeline.
+    """Decorate a function that returns a stage or a pipeline.
 
     What it returns then compares by its arguments, pickles, prints its name, and can be
     saved in a config.
@@ -112,12 +125,14 @@ def register(factory: Callable[Arguments, Product]) -> Callable[Arguments, Produ
                 raise TypeError(f"takes no env; write jw.pipe(env, jw.{factory.__name__}(...))")
             call = signature.bind(*_snapshot(args), **_snapshot(kwargs))
             call.apply_defaults()
-            product = factory(*call.args, **call.kwargs)
+            product: Any = factory(*call.args, **call.kwargs)
         if not isinstance(product, Built):
-            raise TypeError(
-                f"{factory.__name__} is registered, so it must return a jw.Transform or "
-                f"jw.pipe(env); got {type(product).__name__}"
-            )
+            if not callable(product):
+                raise TypeError(
+                    f"{factory.__name__} is registered, so it must return a stage or "
+                    f"jw.pipe(env); got {type(product).__name__}"
+                )
+            product = _Function(product)
         if getattr(product, "fixed", None) and product.recipe:
             return product  # saved statistics and `freeze` go by the normaliser's own recipe
         return product.with_recipe(Recipe(build, call))

@@ -10,14 +10,14 @@ import numpy as np
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.leafwise import fit_to, leaves_of, with_leaves
+from jaxwrap.core.leafwise import Choose, fit_to, leaves_of, with_leaves
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Memory, Transform
 from jaxwrap.spaces import Leaf
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields, resolve
 from jaxwrap.spaces.leaves import reshaped
-from jaxwrap.transforms.image import IMAGES, mixed_along, spatial_axes
+from jaxwrap.transforms.image import images, mixed_along, spatial_axes
 
 
 @register
@@ -51,7 +51,7 @@ def random_crop(
             start[axis] = (draw * (leaf.shape[axis] - shape[axis] + 1)).astype(jnp.int32)
         return jax.lax.dynamic_slice(image, start, shape)
 
-    return _per_episode(fields, shared, outer, cut)
+    return _per_episode(images(fields, channel_order), shared, outer, cut)
 
 
 @register
@@ -87,18 +87,18 @@ def random_flip(
                 image = jnp.where(draw < chance, jnp.flip(image, axis), image)
         return image
 
-    return _per_episode(fields, True, outer, flip)
+    return _per_episode(images(fields, channel_order), True, outer, flip)
 
 
-def _per_episode(fields: Fields, shared: bool, outer: Callable, change: Callable) -> Transform:
+def _per_episode(choose: Choose, shared: bool, outer: Callable, change: Callable) -> Transform:
     """Change each image by two uniform draws, one for each side, that last for the episode."""
 
     def spec_fn(spec: Spec) -> Spec:
-        spaces = ((f.position, outer(f.space)) for f in resolve(spec.observation, fields, IMAGES))
+        spaces = ((f.position, outer(f.space)) for f in choose(spec.observation))
         return spec.replace(observation=with_leaves(spec.observation, spaces))
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, draws: Memory, step: TimeStep) -> tuple:
-        chosen = resolve(spec.observation, fields, IMAGES)
+        chosen = choose(spec.observation)
         if draws is None:
             draws = jax.random.uniform(key, (1 if shared else len(chosen), 2), jnp.float32)
         leaves = leaves_of(spec.observation, step.observation)

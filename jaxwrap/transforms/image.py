@@ -8,19 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.leafwise import leafwise, selecting
+from jaxwrap.core.leafwise import Choose, leafwise
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
-from jaxwrap.spaces import Leaf
+from jaxwrap.spaces import Leaf, Space
 from jaxwrap.spaces.bounds import float_for
-from jaxwrap.spaces.fields import NUMBERS, Field, Fields, Kind
+from jaxwrap.spaces.fields import NUMBERS, Field, Fields, Kind, resolve
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.ranges import round_to, snap
+from jaxwrap.spaces.values import label
 from jaxwrap.transforms.resampling import resample
+from jaxwrap.tree import named_leaves
 
-IMAGES = Kind("field with 2 or 3 axes (an image)", lambda leaf: leaf.ndim in (2, 3))
+_IMAGES = Kind("field with 2 or 3 axes (an image)", lambda leaf: leaf.ndim in (2, 3))
 _PIXELS = Kind(
-    "Box with 2 or 3 axes (an image)", lambda leaf: IMAGES.suits(leaf) and NUMBERS.suits(leaf)
+    "Box with 2 or 3 axes (an image)", lambda leaf: _IMAGES.suits(leaf) and NUMBERS.suits(leaf)
 )
 
 # BT.601 in units of 2**-15.
@@ -45,7 +47,7 @@ def resize(
         outer = mixed_along(field.space, axes, (height, width))
         return outer, lambda image: _from_average(outer, resample(image, axes, (height, width)))
 
-    return leafwise("observation", selecting(fields, _PIXELS), plan)
+    return leafwise("observation", images(fields, channel_order, _PIXELS), plan)
 
 
 @register
@@ -70,7 +72,7 @@ def grayscale(*, fields: Fields = None, channel_order: str = "channels_last") ->
 
         return outer, to_gray
 
-    return leafwise("observation", selecting(fields, rgb(channel_order)), plan)
+    return leafwise("observation", images(fields, channel_order, rgb(channel_order)), plan)
 
 
 @register
@@ -105,7 +107,7 @@ def crop(
         low, high = inner.low[window], inner.high[window]
         return reshaped(inner, low, high, low.shape), lambda image: image[window]
 
-    return leafwise("observation", selecting(fields, IMAGES), plan)
+    return leafwise("observation", images(fields, channel_order), plan)
 
 
 @register
@@ -122,7 +124,25 @@ def channels_first(*, fields: Fields = None) -> Transform:
         return outer, lambda image: jnp.moveaxis(image, 2, 0)
 
     kind = Kind("field with 3 axes (an HWC image)", lambda leaf: leaf.ndim == 3)
-    return leafwise("observation", selecting(fields, kind), plan)
+    return leafwise("observation", images(fields, "channels_last", kind), plan)
+
+
+def images(fields: Fields, channel_order: str, kind: Kind = _IMAGES) -> Choose:
+    """A choice of images. Unless fields are named, it refuses to guess where it may be wrong."""
+    channels = _channel_axis(channel_order)
+
+    def choose(space: Space) -> list[Field]:
+        for path, leaf in named_leaves(space) if fields is None else ():
+            sides = leaf.shape if channels else leaf.shape[::-1]
+            if leaf.ndim > 3 or (leaf.ndim == 3 and sides[0] < 16 <= min(sides[1:])):
+                raise ValueError(
+                    f"{label(path)} has shape {leaf.shape}, unlike one {channel_order} image; "
+                    "put this stage before frame_stack and channels_first, set channel_order, "
+                    "or name the images with fields="
+                )
+        return resolve(space, fields, kind)
+
+    return choose
 
 
 def rgb(channel_order: str) -> Kind:

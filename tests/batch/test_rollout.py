@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxwrap as jw
 from tests.support import Script, assert_same
@@ -56,3 +57,19 @@ def test_a_progress_bar_shows_only_on_request(key, capfd):
 def test_first_only_counts_one_episode_for_each_env(key):
     trajectory = jw.rollout(ENV, None, key, *ENV.reset(key), 8)[1]
     assert jw.episode_stats(trajectory, first_only=True)["num_episodes"] == 2
+
+
+def test_an_env_that_is_not_reset_has_one_episode(key):
+    env = jw.pipe(Script(), jw.time_limit(3), jw.record_episodes())
+    stats = jw.episode_stats(jw.rollout(env, None, key, *env.reset(key), 8)[1])
+    assert stats == {"episode_return": 6, "episode_length": 3, "num_episodes": 1}
+
+
+def test_an_evaluation_needs_every_env_to_finish_and_time_first():
+    ones = np.ones((2, 3), "int32")
+    info = {"episode_return": ones, "episode_length": ones}
+    trajectory = jw.Trajectory(done=np.eye(2, 3, dtype=bool), info=info)
+    assert jw.episode_stats(trajectory)["episode_return"] == 1
+    assert np.isnan(jw.episode_stats(trajectory, first_only=True)["episode_return"])
+    with pytest.raises(ValueError, match="for seeds"):
+        jw.episode_stats(jax.tree.map(lambda x: x[None], trajectory))

@@ -72,3 +72,14 @@ def test_code_is_never_saved(stage):
 def test_a_bad_config_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         jw.from_config(json.loads(STORED) | change)
+
+
+@jw.register
+def passing_on(note):
+    return lambda env: jw.Wrapper(env)
+
+
+def test_a_registered_function_stage_round_trips():
+    env = jw.pipe(jw.make("CartPole-v1"), passing_on("hello"), jw.vectorize(2))
+    assert jw.from_config(jw.to_config(env)) == env
+    assert "passing_on('hello')" in repr(env)

@@ -75,6 +75,25 @@ MISTAKES = {
     "add jw.record_episodes": lambda: jw.episode_stats(rollout()),
     "pipeline that has normalize_observation": lambda: jw.statistics(POLE.reset(KEY)[0]),
     "statistics=jw.statistics": lambda: jw.freeze(jw.pipe(POLE, jw.normalize_reward())).reset(KEY),
+    "order is step": lambda: POLE.step(KEY, jnp.zeros(2, int), POLE.reset(KEY)[0]),
+    "default_params.replace": lambda: POLE.reset(KEY, {"gravity": 1.0}),
+    "'gravity' has a value for each env.*jw.randomize": lambda: POLE.reset(
+        KEY, POLE.default_params.replace(gravity=jnp.ones(2))
+    ),
+    r"params are statistics; call reset": lambda: jw.pipe(POLE, jw.normalize_reward()).reset(
+        KEY, {"normalize_reward": {}}
+    ),
+    "pass it as info=": lambda: triple(obs_fn=lambda s, k, m, x: (m, x.replace(truncated={}))),
+    "use jw.map_observation": lambda: jw.pipe(ARM, lambda observation: observation["goal"]),
+    "crop.*'camera'.*before frame_stack": lambda: jw.pipe(
+        ARM, jw.frame_stack(4), jw.crop(0, 0, 2, 2)
+    ),
+    "resize.*set channel_order": lambda: jw.pipe(
+        jw.make("PlanarArm"), jw.channels_first(), jw.resize(8, 8)
+    ),
+    "random_flip.*one channels_first image": lambda: jw.pipe(
+        jw.make("PlanarArm"), jw.random_flip(channel_order="channels_first")
+    ),
     "outside jit": lambda: jax.jit(jw.scale_observation)(2.0),
 }
 
