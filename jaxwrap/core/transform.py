@@ -61,7 +61,7 @@ class Transform(Built):
         own = [fn for fn in self if fn not in (same_spec, pass_through)]
         names = [getattr(fn, "__qualname__", type(fn).__name__).split(".<locals>.") for fn in own]
         if names and len(names[0]) > 1:  # made by a factory, whose name says more
-            return f"{names[0][-2]}(...)"
+            return f"Transform(from {names[0][-2]})"
         return f"Transform({', '.join(name[-1] for name in names)})"
 
 

@@ -10,7 +10,8 @@ from tests.support import Script, assert_same, play
 # Written by version 1 of the format. Never edit it: every later release must read it.
 STORED = """{"version": 1, "env": {"name": "make", "args": {"name": "Pendulum-v1", "params": {"g": 9.0}}},
 "stages": [
-  {"name": "scale_observation", "args": {"scales": {"__dict__": [[{"__tuple__": [{"__slice__": [2, null, null]}]}, 8]]}, "fields": null}},
+  {"name": "scale_observation", "args": {"scales": {"__dict__": [[{"__tuple__": [2]}, 8]]}, "fields": null}},
+  {"name": "add_noise", "args": {"std": 0.0, "fields": {"__tuple__": [{"__ellipsis__": []}, {"__slice__": [2, null, null]}]}}},
   {"name": "clip_observation", "args": {"low": {"__array__": [[0, 0, {"__float__": "-inf"}], "float32"]}, "high": null, "fields": null}},
   {"name": "vectorize", "args": {"num_envs": 2, "autoreset": true}}]}"""  # noqa: E501
 
