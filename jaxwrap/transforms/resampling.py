@@ -25,7 +25,8 @@ def resample(image: jax.Array, axes: tuple[int, int], size: tuple[int, int]) -> 
             # Whole weights keep the sums exact, so every backend rounds to the same pixels.
             divisor *= weights[0].sum()
         else:
-            weights = weights / weights[0].sum()
+            # Halved, the largest floats cannot be rounded up to infinities that then cancel.
+            weights, divisor = weights / weights[0].sum() / 2, divisor / 2
         if axis == axes[0]:
             image = _by_taps(image, axis, weights.astype(dtype))
         else:

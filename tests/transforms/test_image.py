@@ -141,3 +141,9 @@ def test_one_random_flip_serves_all_fields_for_an_episode():
     a, b = corners(jw.random_flip(0.5, 0.2))
     assert (a == b).all() and (a[0] == a[1]).all() and (a[1] != a[2]).any()
     assert [(a[0] >= 20).mean(), (a[0] % 5 == 4).mean()] == pytest.approx([0.5, 0.2], abs=0.08)
+
+
+@pytest.mark.parametrize("size", [(7, 4), (3, 2), (9, 9)])
+def test_the_largest_floats_do_not_overflow_into_nan(size):
+    image = np.finfo("float32").max * np.float32([[1, -1, 1, -1, 1]] * 5)
+    assert not np.isnan(first(showing(image), jw.resize(*size))[1]).any()
