@@ -92,8 +92,9 @@ def assert_close(actual, expected):
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         tolerance = 4e-3 if a.dtype == np.float16 else 1e-4
-        # Next to the largest float, rounding also decides between it and infinity.
-        a, b = (np.clip(np.asarray(x, float), *jw.spaces.dtype_bounds(x.dtype)) for x in (a, b))
+        # Near the largest float, the order of a sum also decides whether it overflows.
+        most = jnp.finfo(a.dtype).max / 64 if jnp.issubdtype(a.dtype, jnp.floating) else np.inf
+        a, b = (np.clip(np.asarray(x, float), -float(most), float(most)) for x in (a, b))
         np.testing.assert_allclose(a, b, tolerance, tolerance)
 
 
