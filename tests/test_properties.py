@@ -87,15 +87,17 @@ def run(env, actions, **options):
     return start, jax.lax.scan(advance, state, (jax.random.split(KEY, STEPS), actions))[1]
 
 
-def assert_close(actual, expected):
+def assert_close(env, actual, expected):
     """Equal up to rounding, which differs with what XLA fuses and can tip a cast to integers."""
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         tolerance = 4e-3 if a.dtype == np.float16 else 1e-4
-        # Near the largest float, the order of a sum also decides whether it overflows.
-        most = jnp.finfo(a.dtype).max / 64 if jnp.issubdtype(a.dtype, jnp.floating) else np.inf
-        a, b = (np.clip(np.asarray(x, float), -float(most), float(most)) for x in (a, b))
-        np.testing.assert_allclose(a, b, tolerance, tolerance)
+        # Next to the largest float, rounding also decides between it and infinity.
+        a, b = (np.clip(np.asarray(x, float), *jw.spaces.dtype_bounds(x.dtype)) for x in (a, b))
+        # And an average of such floats overflows or cancels by the order of its sum.
+        averages = any(stage_name(stage).startswith("resize") for stage in env.stages)
+        compared = ~(averages & (np.maximum(abs(a), abs(b)) > 1e25))
+        np.testing.assert_allclose(a[compared], b[compared], tolerance, tolerance)
 
 
 @examples(STACKS)
@@ -128,7 +130,7 @@ def check_stack(env):
         event("with running statistics")
         return
     single = jw.pipe(env.source, *(s for s in env.stages if s != jw.vectorize(ENVS)))
-    assert_close((start, steps), by_definition(single, actions))
+    assert_close(env, (start, steps), by_definition(single, actions))
 
     if all(
         isinstance(s, jw.Transform) and not stage_name(s).startswith(RANDOM) for s in single.stages
@@ -202,7 +204,7 @@ def check_replay(single, env, start, steps, actions):
         *jax.jit(lambda a: run(raw, a))(values(raw.spec.action, STEPS, ENVS)), actions
     )
     replayed = jw.apply(single, raw.spec, recorded).replace(action=None, info=None)
-    assert_close(replayed, as_trajectory(start, steps, None))
+    assert_close(env, replayed, as_trajectory(start, steps, None))
 
 
 @examples(max(STACKS // 4, 10))
