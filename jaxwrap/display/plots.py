@@ -96,7 +96,7 @@ def plot_trajectory(trajectory: Trajectory, fields: Fields = None, *, env: int =
         steps = one_env(trajectory, env)
         series = _observed_series(steps.observation, fields)
         for part in {"action": steps.action}, {"reward": steps.reward}:
-            series += [(path, values, None) for path, values in named_leaves(part)[:_MOST_FIELDS]]
+            series += [(path, values, True) for path, values in named_leaves(part)[:_MOST_FIELDS]]
         if not series:
             raise ValueError('nothing to draw; add "action" or "reward" to rollout\'s keep')
 
@@ -142,12 +142,12 @@ def _observed_series(observation: Any, fields: Fields) -> list[tuple[str, np.nda
     chosen = resolve(space_of_steps(observation), fields, blocks=True)
     if fields is None:
         chosen = [field for field in chosen if not IMAGE.suits(field.space)][:_MOST_FIELDS]
-    return [(field.path or "observation", leaves[field.position], field.mask) for field in chosen]
+    return [(f.path or "observation", leaves[f.position], f.selected) for f in chosen]
 
 
-def _draw_lines(axes: "Axes", values: np.ndarray, mask: np.ndarray | None) -> None:
+def _draw_lines(axes: "Axes", values: np.ndarray, mask: np.ndarray | bool) -> None:
     shape = values.shape[1:]
-    elements = np.argwhere(np.broadcast_to(True if mask is None else mask, shape))
+    elements = np.argwhere(np.broadcast_to(mask, shape))
     style = "steps-mid" if values.dtype.kind in "biu" else "default"
     for index in elements[:_MOST_LINES]:
         line = values[:, *index].astype(float)
