@@ -21,14 +21,14 @@ from benchmarks import atari, cheap, images, report
 from benchmarks.harness import OURS, QUICK, Contender, Effort, Goal, Row
 from benchmarks.job import Job, from_gymnax, from_jaxwrap, pipeline, same_episodes
 from benchmarks.runner import run_rows
-from jaxwrap.core import lanes
+from jaxwrap._compiler import lanes
 
 # Those whose results could depend on the device, and that need no optional package.
 TESTS = (
-    "tests/core/test_lanes.py",
-    "tests/batch/test_normalize.py",
-    "tests/batch/test_rollout.py",
-    "tests/batch/test_vectorize.py",
+    "tests/compiler/test_lanes.py",
+    "tests/stages/test_normalize.py",
+    "tests/run/test_rollout.py",
+    "tests/stages/test_vectorize.py",
     "tests/transforms/test_scale_and_clip.py",
     *("-k", "not draw_for_draw or CartPole or Breakout"),
 )

@@ -11,7 +11,7 @@ import jaxwrap as jw
 from benchmarks.harness import OURS, Contender, Goal, Row, peak_bytes
 from benchmarks.images import LUMA, to_pixels
 from benchmarks.job import Batch, Job, Outcome, from_jaxwrap, same_shapes, vmapped
-from jaxwrap.adapters.arm import PlanarArm
+from jaxwrap.envs.arm import PlanarArm
 
 _CAMERA = (210, 160)
 _USUAL, _RETURNED = "the usual way", "what it returns"

@@ -1,38 +1,39 @@
 """Fast, exact environment transforms and batched rollouts for reinforcement learning in JAX."""
 
 from jaxwrap import spaces, tree
-from jaxwrap.adapters.brax import from_brax
-from jaxwrap.adapters.clients import to_gymnasium, to_gymnax, wrap_gymnasium
-from jaxwrap.adapters.craftax import from_craftax
-from jaxwrap.adapters.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
-from jaxwrap.adapters.gymnax import from_gymnax
-from jaxwrap.adapters.jaxmarl import from_jaxmarl
-from jaxwrap.adapters.jumanji import from_jumanji
-from jaxwrap.adapters.navix import from_navix
-from jaxwrap.adapters.pgx import from_pgx
-from jaxwrap.adapters.playground import from_playground
-from jaxwrap.adapters.registry import make
-from jaxwrap.adapters.xminigrid import from_xminigrid
-from jaxwrap.batch.autoreset import autoreset
-from jaxwrap.batch.normalize import freeze, normalize_observation, normalize_reward, statistics
-from jaxwrap.batch.replay import apply, as_transform
-from jaxwrap.batch.rollout import Trajectory, episode_stats, policy, rollout
-from jaxwrap.batch.vectorize import vectorize
 from jaxwrap.checks.checked import checked, raise_if_invalid
 from jaxwrap.checks.conformance import check
-from jaxwrap.core.config import from_config, to_config
+from jaxwrap.clients.export import to_gymnasium, to_gymnax, wrap_gymnasium
+from jaxwrap.clients.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
 from jaxwrap.core.env import Env, Spec, TimeStep, Wrapper
-from jaxwrap.core.leafwise import map_action, map_observation, map_reward
-from jaxwrap.core.pipe import pipe
-from jaxwrap.core.pipeline import Pipeline
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform, chain
-from jaxwrap.display import describe, gif, plot_stages, plot_trajectory
+from jaxwrap.pipeline.config import from_config, to_config
+from jaxwrap.pipeline.describe import describe
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.plot.plots import plot_stages, plot_trajectory
+from jaxwrap.plot.video import gif
+from jaxwrap.run.replay import apply, as_transform
+from jaxwrap.run.rollout import Trajectory, episode_stats, policy, rollout
 from jaxwrap.spaces import Box, Discrete
 from jaxwrap.stages.atari import atari_preprocessing
+from jaxwrap.stages.autoreset import autoreset
 from jaxwrap.stages.noop import noop_reset
+from jaxwrap.stages.normalize import freeze, normalize_observation, normalize_reward, statistics
 from jaxwrap.stages.randomize import randomize
 from jaxwrap.stages.skip import frame_skip
+from jaxwrap.stages.vectorize import vectorize
+from jaxwrap.suites.brax import from_brax
+from jaxwrap.suites.craftax import from_craftax
+from jaxwrap.suites.gymnax import from_gymnax
+from jaxwrap.suites.jaxmarl import from_jaxmarl
+from jaxwrap.suites.jumanji import from_jumanji
+from jaxwrap.suites.navix import from_navix
+from jaxwrap.suites.pgx import from_pgx
+from jaxwrap.suites.playground import from_playground
+from jaxwrap.suites.registry import make
+from jaxwrap.suites.xminigrid import from_xminigrid
 from jaxwrap.transforms.augment import add_noise, random_crop, random_flip
 from jaxwrap.transforms.clip import clip_action, clip_observation, clip_reward
 from jaxwrap.transforms.discretize import discretize_action
@@ -55,6 +56,7 @@ from jaxwrap.transforms.layout import (
     rename,
     select,
 )
+from jaxwrap.transforms.leafwise import map_action, map_observation, map_reward
 from jaxwrap.transforms.rescale import cast_observation, rescale_action, rescale_observation
 from jaxwrap.transforms.scale import scale_action, scale_observation, standardize_observation
 

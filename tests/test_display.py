@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import jaxwrap as jw
-from jaxwrap.display.frames import as_rgb
+from jaxwrap.plot.frames import as_rgb
 from tests.support import KEY, Script, assert_same
 
 ARM = jw.pipe(jw.make("PlanarArm", camera=16), jw.time_limit(4), jw.vectorize(2))

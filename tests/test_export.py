@@ -4,7 +4,7 @@ import jax
 import pytest
 
 import jaxwrap as jw
-from jaxwrap.core import lanes
+from jaxwrap._compiler import lanes
 from jaxwrap.core.recipe import FACTORIES
 
 STAGES = [

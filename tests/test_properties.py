@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, event, given, seed, settings
 from hypothesis import strategies as st
 
 import jaxwrap as jw
-from jaxwrap.core import lanes
+from jaxwrap._compiler import lanes
 from jaxwrap.core.stage import stage_name
 from jaxwrap.spaces.fields import resolve
 from tests import strategies

@@ -10,11 +10,11 @@ from flax import struct
 
 from jaxwrap.core.env import Action, Env, Layer, Params, State, Stateful, TimeStep
 from jaxwrap.core.layers import sink
-from jaxwrap.core.pipe import pipe
-from jaxwrap.core.pipeline import AnyStage, Pipeline
 from jaxwrap.core.recipe import register
 from jaxwrap.core.stage import Stage, stage_name
-from jaxwrap.core.state import nodes
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import AnyStage, Pipeline
+from jaxwrap.pipeline.state import nodes
 from jaxwrap.spaces.values import within
 from jaxwrap.tree import named_leaves
 

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 import chex
 import jax
 
-from jaxwrap.batch.vectorize import vectorize
+from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.checks.checked import checked, raise_if_invalid
 from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
 from jaxwrap.core.layers import Conformed
-from jaxwrap.core.pipe import extend, pipe
-from jaxwrap.core.pipeline import AnyStage, Pipeline
-from jaxwrap.core.tracing import abstract, abstract_key
 from jaxwrap.core.transform import Transform
+from jaxwrap.pipeline.pipe import extend, pipe
+from jaxwrap.pipeline.pipeline import AnyStage, Pipeline
 from jaxwrap.spaces import sample
 from jaxwrap.spaces.values import pair_up
+from jaxwrap.stages.vectorize import vectorize
 from jaxwrap.tree import named_leaves
 
 

@@ -1,1 +1,1 @@
-"""Environments, transforms and `pipe`, with the guarantees that they all share."""
+"""What a user implements: an env, a wrapper, a transform or a stage."""

@@ -53,12 +53,12 @@ class Spec:
         return hash(tuple(jax.tree.leaves(vars(self))))
 
     def __repr__(self) -> str:
-        from jaxwrap.display import describe
+        from jaxwrap.pipeline.describe import describe
 
         return repr(describe(self))
 
     def _repr_html_(self) -> str:
-        from jaxwrap.display import describe
+        from jaxwrap.pipeline.describe import describe
 
         return describe(self)._repr_html_()
 

@@ -8,7 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxwrap.core.cpu import with_hints
+from jaxwrap._compiler.hints import with_hints
 from jaxwrap.core.env import (
     SHARED,
     Action,
@@ -21,10 +21,10 @@ from jaxwrap.core.env import (
     TimeStep,
     Wrapper,
 )
-from jaxwrap.core.mould import Mould
+from jaxwrap.core.settled import SettledTypes
 from jaxwrap.core.stage import GoesBefore, Place, require_single
-from jaxwrap.core.state import PipelineState, nodes
-from jaxwrap.core.transform import Bound, Transform
+from jaxwrap.core.transform import Transform, TypedTransform
+from jaxwrap.pipeline.state import PipelineState, nodes
 
 
 class Conformed(Wrapper):
@@ -53,7 +53,7 @@ class Conformed(Wrapper):
         # Jitted, so that the traces made here are reused by every later one.
         self._reset, self._step = (jax.jit(functools.partial(with_hints, f)) for f in (reset, step))
         start, advance = lambda key: self._reset(key, None), lambda *args: self._step(*args, None)
-        self.mould = Mould(env.spec, start, advance, "state", self.batch_shape)
+        self.mould = SettledTypes(env.spec, start, advance, "state", self.batch_shape)
         self.spec = self.mould.spec
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
@@ -96,7 +96,7 @@ class Transparent(Wrapper):
 
 def transformed(env: Env, transform: Transform, place: Place) -> Env:
     """`env` seen through a transform."""
-    bound = Bound(transform, env.spec)
+    bound = TypedTransform(transform, env.spec)
     if bound.changes_flags:
         require_single(env, "it changes when episodes end")
     return sink(env, lambda inner: Transformed(inner, bound, place))
@@ -110,7 +110,7 @@ def sink(env: Env, wrap: Callable[[Env], Env]) -> Env:
 class Transformed(Stateful):
     """Runs a transform for each environment, and starts its memory afresh with each episode."""
 
-    def __init__(self, env: Env, bound: Bound, place: Place):
+    def __init__(self, env: Env, bound: TypedTransform, place: Place):
         super().__init__(env)
         self.bound, self.place, self.spec = bound, place, bound.outer
         if env.autoresets and bound.reads_first_info():

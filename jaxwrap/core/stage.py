@@ -52,7 +52,7 @@ class Stage(Built):
     frozen: bool = False
 
     def __call__(self, env: Env) -> Env:
-        from jaxwrap.core.pipe import pipe
+        from jaxwrap.pipeline.pipe import pipe
 
         return pipe(env, self)
 

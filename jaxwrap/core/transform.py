@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.core import tracing
+from jaxwrap._compiler import tracing
 from jaxwrap.core.env import Action, Spec, TimeStep
-from jaxwrap.core.mould import Mould
 from jaxwrap.core.recipe import Built, blame, register
+from jaxwrap.core.settled import SettledTypes
 from jaxwrap.core.stage import Place, Stage, places
 from jaxwrap.spaces import Space, placeholder
 from jaxwrap.spaces.sampling import typed_key
@@ -65,7 +65,7 @@ class Transform(Built):
         return f"Transform({', '.join(name[-1] for name in names)})"
 
 
-class Bound:
+class TypedTransform:
     """A transform that was checked against the spec it runs on, and whose types are settled."""
 
     def __init__(self, transform: Transform, spec: Spec):
@@ -87,7 +87,7 @@ class Bound:
         def start(key: chex.PRNGKey) -> Any:
             return transform.obs_fn(spec, key, None, blank_step(spec))
 
-        self.mould = Mould(outer, start, advance, "memory")
+        self.mould = SettledTypes(outer, start, advance, "memory")
         self.outer = self.mould.spec
         self.has_memory = bool(jax.tree.leaves(self.mould.state))
 
@@ -141,13 +141,13 @@ def chain(*transforms: Transform | Stage) -> Transform:
             raise ValueError(f"{part!r} is not a Transform; give it to jw.pipe instead")
 
     @functools.cache
-    def links(spec: Spec) -> list[tuple[Bound, Place]]:
+    def links(spec: Spec) -> list[tuple[TypedTransform, Place]]:
         bound = []
         for part, place in zip(parts, places(parts)):
             with blame(part):
                 if not isinstance(part, Transform):
                     raise ValueError("needs statistics; use jw.as_transform(stages, statistics)")
-                bound.append((Bound(part, spec), place))
+                bound.append((TypedTransform(part, spec), place))
             spec = bound[-1][0].outer
         return bound
 

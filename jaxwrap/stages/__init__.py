@@ -1,1 +1,1 @@
-"""Stages that step or reset the inner env themselves, which a triple cannot."""
+"""Stages that step, reset or batch the inner env, which a triple cannot."""

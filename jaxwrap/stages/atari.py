@@ -4,9 +4,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core import options
 from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep, Wrapper
-from jaxwrap.core.lanes import replace_where
 from jaxwrap.core.layers import transformed
 from jaxwrap.core.recipe import register
 from jaxwrap.core.stage import Place, Stage, require_single

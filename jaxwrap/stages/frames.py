@@ -7,9 +7,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
-from jaxwrap.core.lanes import replace_where
-from jaxwrap.core.leafwise import with_leaves
+from jaxwrap.transforms.leafwise import with_leaves
 
 FRAMES = "num_env_frames"
 

@@ -6,11 +6,11 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Layer, Params, Stateful, TimeStep
-from jaxwrap.core.mould import strong
 from jaxwrap.core.recipe import register
+from jaxwrap.core.settled import strong
 from jaxwrap.core.stage import Place, Stage, require_single
-from jaxwrap.core.tracing import abstract_key
 from jaxwrap.spaces.sampling import is_key
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.leafwise import Choose, fit_to, leaves_of, with_leaves
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Memory, Transform
 from jaxwrap.spaces import Leaf
@@ -18,6 +17,7 @@ from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields, resolve
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.transforms.image import images, mixed_along, spatial_axes
+from jaxwrap.transforms.leafwise import Choose, fit_to, leaves_of, with_leaves
 
 
 @register

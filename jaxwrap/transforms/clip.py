@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.leafwise import Plan, fit_to, leafwise, selecting
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
 from jaxwrap.spaces.bounds import constant
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields
+from jaxwrap.transforms.leafwise import Plan, fit_to, leafwise, selecting
 
 
 @register

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.core.leafwise import fit_to, leafwise, selecting
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Discrete
 from jaxwrap.spaces.bounds import constant, float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields
 from jaxwrap.spaces.ranges import snap
+from jaxwrap.transforms.leafwise import fit_to, leafwise, selecting
 from jaxwrap.transforms.rescale import finite_bounds
 
 

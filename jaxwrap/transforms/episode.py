@@ -8,11 +8,11 @@ import jax.numpy as jnp
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.leafwise import leaves_of
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Memory, Transform
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.transforms.history import count_up
+from jaxwrap.transforms.leafwise import leaves_of
 
 
 @register

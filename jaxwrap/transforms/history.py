@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Action, Spec, TimeStep
-from jaxwrap.core.leafwise import leaves_of, with_leaves
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Memory, Transform
 from jaxwrap.spaces import Box, Space, batch, flatten, flatten_space, placeholder
@@ -18,6 +17,7 @@ from jaxwrap.spaces.fields import ANY, Field, Fields, Kind, resolve
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.paths import beside
 from jaxwrap.spaces.values import coerce
+from jaxwrap.transforms.leafwise import leaves_of, with_leaves
 
 
 @register

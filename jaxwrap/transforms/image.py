@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.leafwise import Choose, leafwise
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Leaf, Space
@@ -17,6 +16,7 @@ from jaxwrap.spaces.fields import NUMBERS, Field, Fields, Kind, resolve
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.ranges import round_to, snap
 from jaxwrap.spaces.values import label
+from jaxwrap.transforms.leafwise import Choose, leafwise
 from jaxwrap.transforms.resampling import resample
 from jaxwrap.tree import named_leaves
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxwrap.core.leafwise import fit_to
 from jaxwrap.spaces import Space
 from jaxwrap.spaces.fields import Field, Fields, resolve
+from jaxwrap.transforms.leafwise import fit_to
 
 
 def per_field(

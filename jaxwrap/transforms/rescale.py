@@ -8,7 +8,6 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxwrap.core import options
-from jaxwrap.core.leafwise import fit_to, leafwise, selecting
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Box, Discrete, Space, dtype_bounds, rescale
@@ -18,6 +17,7 @@ from jaxwrap.spaces.leaves import is_whole_range
 from jaxwrap.spaces.ranges import round_to, snap
 from jaxwrap.spaces.values import within
 from jaxwrap.transforms.factors import as_factor, product_error
+from jaxwrap.transforms.leafwise import fit_to, leafwise, selecting
 
 
 @register

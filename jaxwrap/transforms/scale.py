@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.core.leafwise import Choose, fit_to, leafwise
 from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
 from jaxwrap.spaces import Box, Leaf, Space
@@ -16,6 +15,7 @@ from jaxwrap.spaces.fields import FLOATS, NUMBERS, Field, Fields
 from jaxwrap.spaces.ranges import snap
 from jaxwrap.spaces.values import within
 from jaxwrap.transforms.factors import as_factor, product_error
+from jaxwrap.transforms.leafwise import Choose, fit_to, leafwise
 from jaxwrap.transforms.per_field import pairs_of, per_field
 
 

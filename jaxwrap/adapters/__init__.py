@@ -1,1 +1,0 @@
-"""One file for each outside suite or client. Nothing else in jaxwrap imports one."""

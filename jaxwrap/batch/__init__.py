@@ -1,1 +1,0 @@
-"""Many environments at once: auto-reset, `vectorize`, running statistics and `rollout`."""

@@ -1,0 +1,1 @@
+"""Pipelines and transforms, out: for code that expects another interface."""

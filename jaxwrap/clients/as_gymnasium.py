@@ -1,0 +1,206 @@
+"""A pipeline as a Gymnasium environment, and a transform as a Gymnasium wrapper."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from jaxwrap.clients.gymnasium_spaces import (
+    from_gymnasium_space,
+    to_gymnasium_space,
+    to_host,
+    to_numpy,
+)
+from jaxwrap.core.env import Action, Spec, State, TimeStep
+from jaxwrap.core.transform import Memory, Transform, TypedTransform, refuse_nan
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.spaces import Leaf, Space, placeholder
+from jaxwrap.spaces.sampling import typed_key
+from jaxwrap.spaces.values import coerce
+
+
+class _Driver:
+    """Holds a pipeline's `state` between calls, and draws its keys from `np_random`."""
+
+    np_random: Any
+    state: State = None
+
+    def __init__(self, pipeline: Pipeline, statistics: Mapping | None):
+        _require_one_reward(pipeline.spec)
+        self.pipeline, self.statistics = pipeline, statistics
+        self.observation_space = to_gymnasium_space(pipeline.spec.observation)
+        self.action_space = to_gymnasium_space(pipeline.spec.action)
+
+    def _reset(self, options: dict | None) -> TimeStep:
+        if options:
+            raise ValueError(
+                f"reset takes no options, got {list(options)}; "
+                "configure the env with jw.make(name, params=...)"
+            )
+        self.state, step = self.pipeline.reset(_key(self.np_random), statistics=self.statistics)
+        return step
+
+    def _step(self, action: Action) -> TimeStep:
+        if self.state is None:
+            raise gymnasium.error.ResetNeeded("call reset before step")
+        self.state, step = self.pipeline.step(_key(self.np_random), self.state, action)
+        return step
+
+
+class GymnasiumEnv(_Driver, gymnasium.Env):
+    """What `to_gymnasium` returns for one environment."""
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        step = self._reset(options)
+        return to_numpy(self.observation_space, step.observation), to_host(step.info)
+
+    def step(self, action: Action) -> tuple[Any, float, bool, bool, dict]:
+        return _five(self.observation_space, self._step(action), {})
+
+
+class GymnasiumVectorEnv(_Driver, VectorEnv):
+    """What `to_gymnasium` returns for a batch."""
+
+    def __init__(self, pipeline: Pipeline, statistics: Mapping | None):
+        if not pipeline.autoresets:
+            raise ValueError("a VectorEnv resets itself; remove autoreset=False from vectorize")
+        super().__init__(pipeline, statistics)
+        (self.num_envs,) = pipeline.batch_shape
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.single_observation_space = self.observation_space
+        self.single_action_space = self.action_space
+        self.observation_space = batch_space(self.observation_space, self.num_envs)
+        self.action_space = batch_space(self.action_space, self.num_envs)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        step = self._reset(options)
+        info = _masked(to_host(step.info), np.ones(self.num_envs, bool))
+        return to_numpy(self.observation_space, step.observation), info
+
+    def step(self, actions: Action) -> tuple[Any, Any, Any, Any, dict]:
+        step = self._step(actions)
+        reward, terminated, truncated, own = to_host(
+            (step.reward, step.terminated, step.truncated, step.info)
+        )
+        done = terminated | truncated
+        info = _masked(own, ~done)
+        if done.any():
+            final, last = np.full(self.num_envs, None), jax.device_get(step.final_observation)
+            for index in np.flatnonzero(done):
+                final[index] = to_numpy(self.single_observation_space, _row(last, index))
+            info |= _masked({"final_obs": final, "final_info": own}, done)
+        observation = to_numpy(self.observation_space, step.observation)
+        return observation, reward, terminated, truncated, info
+
+
+class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
+    """What `wrap_gymnasium` returns."""
+
+    def __init__(self, env: gymnasium.Env, transform: Transform, info: Space = None):
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError(
+                f"needs one gymnasium.Env, got {type(env).__name__}; "
+                "wrap each env before it goes into a VectorEnv"
+            )
+        if not isinstance(transform, Transform):
+            raise TypeError(
+                f"needs a jw.Transform, got {type(transform).__name__}; "
+                "use jw.chain(*transforms) or jw.as_transform(pipeline, statistics)"
+            )
+        gymnasium.utils.RecordConstructorArgs.__init__(self, transform=transform, info=info)
+        super().__init__(env)
+        observation, action = map(from_gymnasium_space, (env.observation_space, env.action_space))
+        try:
+            self._bound = TypedTransform(transform, Spec(observation, action, info=info or {}))
+        except KeyError as error:
+            error.add_note("To read an entry of info, declare it, as in info={'lives': jw.Box()}.")
+            raise
+        _require_one_reward(self._bound.outer)
+        self.observation_space = to_gymnasium_space(self._bound.outer.observation)
+        self.action_space = to_gymnasium_space(self._bound.outer.action)
+        # A generator of its own leaves the env's draws as they were.
+        self._rng = np.random.default_rng()
+        self._memory: Memory = None
+        self._started = False
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        first = self._inner_step(observation, 0.0, False, False, self._blank_info() | info)
+        self._memory, step = _run(TypedTransform.start, self._bound, _key(self._rng), first)
+        self._started = True
+        return to_numpy(self.observation_space, step.observation), info | to_host(step.info)
+
+    def step(self, action: Action) -> tuple[Any, float, bool, bool, dict]:
+        if not self._started:
+            raise gymnasium.error.ResetNeeded("call reset before step")
+        action = coerce(self._bound.outer.action, action, path="action")
+        if self._bound.transform.rejects_nan:
+            refuse_nan(self._bound.outer.action, action)
+        memory, action = _run(
+            TypedTransform.act, self._bound, _key(self._rng), self._memory, action
+        )
+        result = self.env.step(to_numpy(self.env.action_space, action))
+        inner = self._inner_step(*result)
+        self._memory, step = _run(
+            TypedTransform.observe, self._bound, _key(self._rng), memory, inner
+        )
+        return _five(self.observation_space, step, result[-1])
+
+    def _blank_info(self) -> dict:
+        """Many envs report nothing at a reset."""
+        return placeholder(self._bound.inner.info)
+
+    def _inner_step(
+        self, observation: Any, reward: Any, terminated: bool, truncated: bool, info: dict
+    ) -> TimeStep:
+        spec = self._bound.inner
+        declared = {name: info[name] for name in spec.info if name in info}
+        return TimeStep(
+            coerce(spec.observation, observation, path="observation"),
+            np.float32(reward),
+            np.bool_(terminated),
+            np.bool_(truncated),
+            coerce(spec.info, declared, path="info"),
+        )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run(method: Callable, bound: TypedTransform, key: np.ndarray, *args: Any) -> Any:
+    return method(bound, typed_key(key), *args)
+
+
+def _key(rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(2**32, size=2, dtype=np.uint32)
+
+
+def _five(space: gymnasium.Space, step: TimeStep, info: dict) -> tuple:
+    # The caller resets a Gymnasium env, so it must see the observation that ends an episode.
+    observation, info = to_numpy(space, step.final_observation), info | to_host(step.info)
+    return observation, float(step.reward), bool(step.terminated), bool(step.truncated), info
+
+
+def _masked(info: Mapping, mask: np.ndarray) -> dict:
+    """A batch's info in Gymnasium's form, where `_name` says which envs `name` is valid for."""
+    values = {k: _masked(v, mask) if isinstance(v, Mapping) else v for k, v in info.items()}
+    return values | {f"_{name}": mask.copy() for name in info}
+
+
+def _row(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def _require_one_reward(spec: Spec) -> None:
+    if not isinstance(spec.reward, Leaf) or spec.reward.shape:
+        raise ValueError(
+            f"Gymnasium needs one number as the reward, not {spec.reward}; "
+            "reduce it with jw.map_reward"
+        )

@@ -1,0 +1,69 @@
+"""Environments and transforms, out: for trainers and simulators that expect another interface."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxwrap.core.env import Env
+from jaxwrap.core.recipe import blame
+from jaxwrap.core.transform import Transform
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.spaces import Space
+from jaxwrap.stages.autoreset import autoreset
+from jaxwrap.suites.common import require
+
+
+def to_gymnax(env: Env, legacy: bool = False) -> Any:
+    """One auto-resetting gymnax env. `legacy` gives the five-value step that rejax expects.
+
+    Under the trainer's own `vmap`, only the environments that finished compute a reset.
+
+    >>> env = jw.to_gymnax(jw.pipe(jw.make("CartPole-v1"), jw.time_limit(50)), legacy=True)
+    >>> observation, state = env.reset(key, env.default_params)
+    >>> observation, state, reward, done, info = env.step(key, state, 1, env.default_params)
+    >>> env.default_params.max_steps_in_episode
+    50
+    """
+    from jaxwrap.clients.as_gymnax import GymnaxEnv
+
+    env = pipe(env)
+    if env.num_envs is not None:
+        raise ValueError(
+            "to_gymnax: the trainer does the batching, so leave out vectorize and the running "
+            "statistics after it; for fixed ones, use jw.as_transform(pipeline, statistics)"
+        )
+    return GymnaxEnv(env if env.autoresets else pipe(env, autoreset()), legacy)
+
+
+def to_gymnasium(env: Env, *, statistics: Mapping | None = None) -> Any:
+    """A `gymnasium.Env`, or for a batch a `VectorEnv` that resets in the same step.
+
+    Each `reset` starts the running statistics from `statistics`.
+
+    >>> env = jw.to_gymnasium(jw.make("CartPole-v1"))
+    >>> observation, info = env.reset(seed=0)
+    >>> env.step(1)[1:4]
+    (1.0, False, False)
+    """
+    require("gymnasium", "gymnasium")
+    from jaxwrap.clients.as_gymnasium import GymnasiumEnv, GymnasiumVectorEnv
+
+    with blame("to_gymnasium"):
+        env = pipe(env)
+        return (GymnasiumEnv if env.num_envs is None else GymnasiumVectorEnv)(env, statistics)
+
+
+def wrap_gymnasium(gym_env: Any, transform: Transform, *, info: Space = None) -> Any:
+    """A Gymnasium env seen through a transform, which runs jitted, with NumPy in and out.
+
+    `info` is the space of the entries that the transform reads. The others pass by untouched.
+
+    >>> import gymnasium
+    >>> env = jw.wrap_gymnasium(gymnasium.make("CartPole-v1"), jw.frame_stack(3))
+    >>> env.reset(seed=0)[0].shape
+    (3, 4)
+    """
+    require("gymnasium", "gymnasium")
+    from jaxwrap.clients.as_gymnasium import TransformWrapper
+
+    with blame("wrap_gymnasium"):
+        return TransformWrapper(gym_env, transform, info)

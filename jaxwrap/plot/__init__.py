@@ -1,0 +1,1 @@
+"""Figures and GIFs. Plotting libraries load on first use."""

@@ -1,0 +1,1 @@
+"""Running pipelines: rollouts, their statistics, and transforms over recorded data."""

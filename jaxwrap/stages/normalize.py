@@ -1,0 +1,236 @@
+"""Normalising with statistics that the whole batch shares."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import serialization, struct
+
+from jaxwrap.core import options
+from jaxwrap.core.env import Action, Env, Layer, Params, Spec, State, Stateful, TimeStep
+from jaxwrap.core.recipe import register
+from jaxwrap.core.settled import difference
+from jaxwrap.core.stage import GoesAfter, Place, Stage
+from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.state import nodes
+from jaxwrap.spaces import Box
+from jaxwrap.spaces.bounds import float_for
+from jaxwrap.spaces.fields import NUMBERS, Field, Fields, resolve
+from jaxwrap.stages.moments import Moments
+from jaxwrap.transforms.leafwise import leaves_of, with_leaves
+
+_EPSILON = 1e-8
+
+Statistics = dict[str, dict[str, Moments]]
+"""Moments by stage name, then by field path, such as `"observation/joints"`."""
+
+
+@register
+def normalize_observation(
+    clip: float | None = 10.0, *, fields: Fields = None, frozen: bool = False
+) -> Stage:
+    """Subtract a running mean, divide by a running standard deviation, and clip.
+
+    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
+    >>> round(float(env.reset(key)[1].observation.std()), 3)
+    1.0
+    """
+    return _Normalizer("observation", fields, clip, None, frozen).stage()
+
+
+@register
+def normalize_reward(
+    gamma: float = 0.99, clip: float | None = 10.0, *, frozen: bool = False
+) -> Stage:
+    """Divide rewards by the running standard deviation of their discounted sum, and clip.
+
+    >>> jw.pipe(jw.make("Pendulum-v1"), jw.vectorize(64), jw.normalize_reward()).spec.reward
+    Box(-10, 10, (), float32)
+    """
+    options.fraction("gamma", gamma)
+    return _Normalizer("reward", None, clip, gamma, frozen).stage()
+
+
+def statistics(state: State) -> Statistics:
+    """The running statistics in a pipeline's state: a small pytree, whatever the batch size.
+
+    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
+    >>> jw.statistics(env.reset(key)[0])["normalize_observation"]["observation"].count.tolist()
+    [64.0, 64.0, 64.0, 64.0]
+    """
+    if not (found := nodes(state, _Tracked)):
+        raise ValueError(
+            "this has no running statistics; pass the state of a pipeline that has "
+            "normalize_observation or normalize_reward"
+        )
+    return {tracked.name: tracked.moments for tracked in found}
+
+
+def freeze(env: Pipeline) -> Pipeline:
+    """The same pipeline, but its statistics never change. Give them to `reset`.
+
+    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
+    >>> saved = jw.statistics(env.reset(key)[0])
+    >>> state, step = jw.freeze(env).reset(key, statistics=saved)
+    >>> state, step = jw.freeze(env).step(key, state, env.sample_action(key))
+    >>> float(jw.statistics(state)["normalize_observation"]["observation"].count[0])
+    64.0
+    """
+
+    def frozen(stage: Any) -> Any:
+        if isinstance(stage, Stage) and stage.fixed and stage.recipe:
+            return stage.recipe.build(frozen=True)
+        return stage
+
+    env = pipe(env)
+    return pipe(env.lineage()[0], *map(frozen, env.stages))
+
+
+class _Tracked(struct.PyTreeNode):
+    moments: dict[str, Moments]
+    returns: list[jax.Array] | None
+    name: str = struct.field(pytree_node=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Normalizer:
+    """Which fields are normalised and how, apart from where the statistics come from."""
+
+    part: str
+    fields: Fields
+    clip: float | None
+    gamma: float | None
+    frozen: bool
+
+    def stage(self) -> Stage:
+        if self.clip is not None and not self.clip > 0:
+            raise ValueError(f"clip must be positive, or None for no clipping; got {self.clip}")
+        return Stage(
+            lambda env, place: _Normalized(env, self, place), fixed=self.fixed, frozen=self.frozen
+        )
+
+    def chosen(self, spec: Spec) -> dict[str, Field]:
+        fields = resolve(getattr(spec, self.part), self.fields, NUMBERS, blocks=True)
+        return {f"{self.part}/{field.path}".rstrip("/"): field for field in fields}
+
+    def spec_fn(self, spec: Spec) -> Spec:
+        def outer(field: Field) -> Box:
+            limit = np.inf if self.clip is None else self.clip
+            dtype, mask = float_for(field.space.dtype), field.selected
+            low, high = (bound.astype(dtype) for bound in field.space.bounds)
+            return Box(
+                np.where(mask, -limit, low), np.where(mask, limit, high), field.space.shape, dtype
+            )
+
+        spaces = ((field.position, outer(field)) for field in self.chosen(spec).values())
+        return spec.replace(**{self.part: with_leaves(getattr(spec, self.part), spaces)})
+
+    def apply(self, spec: Spec, moments: dict[str, Moments], value: Any) -> Any:
+        """Normalise a value that has any leading dimensions."""
+        space = getattr(spec, self.part)
+        leaves = leaves_of(space, value)
+        for name, field in self.chosen(spec).items():
+            raw = leaves[field.position].astype(moments[name].mean.dtype)
+            with jax.numpy_rank_promotion("allow"):
+                centred = raw - moments[name].mean if self.gamma is None else raw
+                x = centred * moments[name].scale(_EPSILON)
+                x = x if self.clip is None else jnp.clip(x, -self.clip, self.clip)
+                leaves[field.position] = x if field.mask is None else jnp.where(field.mask, x, raw)
+        return jax.tree.unflatten(jax.tree.structure(space), leaves)
+
+    def moments(self, spec: Spec, place: Place) -> dict[str, Moments]:
+        """The moments to start from. Saved ones may be the plain dicts of a checkpoint."""
+        empty = {name: Moments.empty(field.space) for name, field in self.chosen(spec).items()}
+        if place.saved is None:
+            return empty
+        if not isinstance(place.saved, Mapping) or place.name not in place.saved:
+            raise ValueError(
+                f"the statistics have no entry {place.name!r}; pass jw.statistics(state) "
+                "from a pipeline that has this stage"
+            )
+        given = {
+            path: moments if isinstance(moments, Mapping) else vars(moments)
+            for path, moments in place.saved[place.name].items()
+        }
+        saved = jax.tree.map(jnp.asarray, given, is_leaf=lambda node: isinstance(node, list))
+        if problem := difference(serialization.to_state_dict(empty), saved):
+            raise ValueError(
+                f"the statistics of {place.name} do not fit: {problem}. Use the stages that "
+                "came before it in training, and statistics without a seed axis"
+            )
+        restored = serialization.from_state_dict(empty, saved)
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), restored, empty)
+
+    def fixed(self, place: Place) -> Transform:
+        def spec_fn(spec: Spec) -> Spec:
+            jax.eval_shape(lambda: self.moments(spec, place))
+            return self.spec_fn(spec)
+
+        def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+            value = self.apply(spec, self.moments(spec, place), getattr(step, self.part))
+            return memory, step.replace(**{self.part: value})
+
+        return Transform(spec_fn, obs_fn)
+
+
+class _Normalized(Stateful):
+    def __init__(self, env: Env, normalizer: _Normalizer, place: Place):
+        if env.num_envs is None:
+            raise GoesAfter(
+                "its statistics span a batch (of one, if you like), so it goes after vectorize"
+            )
+        super().__init__(env)
+        self.normalizer, self.place = normalizer, place
+        self.spec = normalizer.spec_fn(env.spec)
+        self.chosen = normalizer.chosen(env.spec)
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.reset(key, params)
+        moments = self.normalizer.moments(self.env.spec, self.place)
+        if self.normalizer.gamma is None:
+            return self._observe(inner, _Tracked(moments, None, self.place.name), step)
+        reward = jax.tree.map(
+            lambda x: jnp.zeros(self.batch_shape + x.shape, x.dtype), self.spec.reward
+        )
+        tracked = _Tracked(moments, jax.tree.leaves(reward), self.place.name)
+        return Layer(inner, tracked), step.replace(reward=reward)
+
+    def step(
+        self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.step(key, state.inner, action, params)
+        finish = self._observe if self.normalizer.gamma is None else self._reward
+        return finish(inner, state.memory, step)
+
+    def _observe(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
+        tracked = self._update(tracked, jax.tree.leaves(step.observation))
+        final = None if step.final is None else self._apply(tracked, step.final)
+        step = step.replace(observation=self._apply(tracked, step.observation), final=final)
+        return Layer(inner, tracked), step
+
+    def _reward(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
+        rewards, gamma = jax.tree.leaves(step.reward), self.normalizer.gamma or 0
+        returns = [
+            (gamma * total + reward).astype(total.dtype)
+            for total, reward in zip(tracked.returns or [], rewards)
+        ]
+        tracked = self._update(tracked, returns)
+        # One NaN reward must not keep the rest of its episode out of the statistics.
+        keep = jax.vmap(lambda done, total: jnp.where(done | ~jnp.isfinite(total), 0, total))
+        tracked = tracked.replace(returns=[keep(step.done, total) for total in returns])
+        return Layer(inner, tracked), step.replace(reward=self._apply(tracked, step.reward))
+
+    def _update(self, tracked: _Tracked, leaves: list[jax.Array]) -> _Tracked:
+        if self.normalizer.frozen:
+            return tracked
+        moments = {n: tracked.moments[n].update(leaves[f.position]) for n, f in self.chosen.items()}
+        return tracked.replace(moments=moments)
+
+    def _apply(self, tracked: _Tracked, value: Any) -> Any:
+        return self.normalizer.apply(self.env.spec, tracked.moments, value)

@@ -1,0 +1,92 @@
+"""A batch of environments, on one device or sharded over a mesh."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxwrap.core import options
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.layers import Transparent
+from jaxwrap.core.recipe import register
+from jaxwrap.core.stage import Stage
+from jaxwrap.stages.autoreset import AutoReset, child
+
+
+@register
+def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -> Stage:
+    """Run `num_envs` environments as one batch, each resetting itself when it finishes.
+
+    It draws what `vmap` over `split(key, num_envs)` draws, on any number of devices. `mesh`
+    shards the batch over all of its axes.
+
+    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(1024))
+    >>> env.reset(key)[1].observation.shape, env.spec.observation.shape
+    ((1024, 4), (4,))
+    """
+    options.whole("num_envs", num_envs)
+    if mesh is not None:
+        if not isinstance(mesh, Mesh):
+            raise TypeError('mesh must be a Mesh, such as jax.make_mesh((devices,), ("envs",))')
+        if num_envs % mesh.size:
+            raise ValueError(
+                f"{num_envs} envs do not divide over {mesh.size} devices; "
+                f"use a multiple of {mesh.size}, such as {num_envs + -num_envs % mesh.size}"
+            )
+        # With automatic axes, the caller's own code needs no sharding annotations.
+        mesh = Mesh(mesh.devices, mesh.axis_names)
+
+    def wrap(env: Env, place: object) -> Env:
+        if env.num_envs is not None:
+            raise ValueError("this env is a batch already; for more axes, such as seeds, use vmap")
+        return Vectorized(
+            AutoReset(env) if autoreset and not env.autoresets else env, num_envs, mesh
+        )
+
+    return Stage(wrap, batching=True, preprocesses=False)
+
+
+class Vectorized(Transparent):
+    num_envs: int
+
+    def __init__(self, env: Env, num_envs: int, mesh: Mesh | None):
+        super().__init__(env)
+        self.num_envs, self.mesh = num_envs, mesh
+
+    def around(self, env: Env) -> "Vectorized":
+        return Vectorized(env, self.num_envs, self.mesh)
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
+        return self._each(lambda make_key, params: self.env.reset(make_key(), params), key, params)
+
+    def step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        def step(make_key: Callable, params: Params, state: State, action: Action) -> tuple:
+            if isinstance(self.env, AutoReset):
+                return self.env.step_lazily(make_key, state, action, params)
+            return self.env.step(make_key(), state, action, params)
+
+        return self._each(step, key, params, state, action)
+
+    def _each(self, fn: Callable, key: chex.PRNGKey, params: Params, *batched: Any) -> Any:
+        def one_env(shared: tuple, own: tuple) -> Any:
+            (key, params), (lane, *rest) = shared, own
+            return fn(functools.partial(child, key, lane, self.num_envs), params, *rest)
+
+        run = jax.vmap(one_env, in_axes=(None, 0))
+        if self.mesh is not None:
+            split = PartitionSpec(self.mesh.axis_names)
+            # Envs are not written to mark which of their values vary between devices.
+            run = jax.shard_map(
+                run,
+                mesh=self.mesh,
+                in_specs=(PartitionSpec(), split),
+                out_specs=split,
+                check_vma=False,
+            )
+        return run((key, params), (jnp.arange(self.num_envs, dtype=jnp.uint32), *batched))

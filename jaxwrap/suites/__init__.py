@@ -1,0 +1,1 @@
+"""Environments, in: one file for each outside suite."""

@@ -1,0 +1,64 @@
+"""Brax environments, in."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxwrap._compiler.tracing import abstract_key
+from jaxwrap.core import options
+from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.spaces import Box, infer
+from jaxwrap.suites.common import refuse_params, require, require_known, require_raw
+
+
+def make(name: str, params: Params = None, episode_length: int = 1000, **kwargs: Any) -> Pipeline:
+    envs = require("brax.envs", "brax")
+    require_known(name, envs._envs)
+    refuse_params(params)
+    return from_brax(envs.get_environment(name, **kwargs), episode_length)
+
+
+def from_brax(env: Any, episode_length: int = 1000) -> Pipeline:
+    """A Brax env without its training wrappers, truncated after `episode_length` steps.
+
+    >>> from brax import envs
+    >>> jw.from_brax(envs.get_environment("fast")).spec.action.shape
+    (1,)
+    """
+    return pipe(Brax(env, episode_length))
+
+
+class Timed(NamedTuple):
+    state: State
+    time: jax.Array
+
+
+class Brax(Env):
+    def __init__(self, env: Any, episode_length: int):
+        require_raw(env)
+        options.whole("episode_length", episode_length)
+        self.env, self.episode_length = env, episode_length
+        observation = jax.eval_shape(env.reset, abstract_key()).obs
+        # MJX stores the action in its state, so it must be 64 bits wide when the state is.
+        self.spec = Spec(infer(observation), Box(-1, 1, (env.action_size,), float))
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Timed, TimeStep]:
+        refuse_params(params)
+        state = self.env.reset(key)
+        return Timed(state, jnp.int32(0)), TimeStep(state.obs, info=state.metrics)
+
+    def step(
+        self, key: chex.PRNGKey, state: Timed, action: Action, params: Params = None
+    ) -> tuple[Timed, TimeStep]:
+        after, time = self.env.step(state.state, action), state.time + 1
+        # after.info["time_out"] is no guide: inverted_pendulum sets it when the pole falls.
+        terminated, truncated = after.done != 0, time >= self.episode_length
+        step = TimeStep(after.obs, after.reward, terminated, truncated, after.metrics)
+        return Timed(after, time), step
+
+    def unwrap(self, state: Timed) -> State:
+        return state.state

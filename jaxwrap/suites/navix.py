@@ -1,0 +1,58 @@
+"""NAVIX environments, in."""
+
+from typing import Any
+
+import chex
+import jax
+
+from jaxwrap._compiler.tracing import abstract_key
+from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.spaces import Box, Discrete
+from jaxwrap.suites.common import emitted_space, refuse_params, require, require_known
+
+
+def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
+    navix = require("navix", "navix")
+    require_known(name, navix.registry())
+    refuse_params(params)
+    return from_navix(navix.make(name, **kwargs))
+
+
+def from_navix(env: Any) -> Pipeline:
+    """A NAVIX env, without its auto-reset.
+
+    >>> import navix
+    >>> with jax.enable_x64(False):  # the default, which NAVIX needs
+    ...     env = navix.make("Navix-Empty-5x5-v0", observation_fn=navix.observations.rgb)
+    ...     jw.from_navix(env).spec.observation
+    Box(0, 255, (40, 40, 3), uint8)
+    """
+    return pipe(Navix(env))
+
+
+def _box(space: Any) -> Box:
+    """NAVIX calls its grids and images discrete, but they are not to be made one-hot."""
+    return Box(space.minimum, space.maximum, space.shape, space.dtype)
+
+
+class Navix(Env):
+    def __init__(self, env: Any):
+        self.env = env
+        first = jax.eval_shape(lambda key: env.reset(key), abstract_key())
+        observation = emitted_space(first.observation, _box(env.observation_space))
+        action = Discrete(int(env.action_space.maximum) + 1)
+        self.spec = Spec(observation, action, _box(env.reward_space))
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
+        refuse_params(params)
+        state = self.env.reset(key)
+        return state, TimeStep(state.observation, info=state.info)
+
+    def step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        state = self.env._step(state, action)  # `step` traces a reset, even if that is disabled
+        terminated, truncated = state.is_termination(), state.t >= self.env.max_steps
+        return state, TimeStep(state.observation, state.reward, terminated, truncated, state.info)

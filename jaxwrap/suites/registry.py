@@ -1,0 +1,42 @@
+"""Environments by name."""
+
+import importlib
+from typing import Any
+
+import jax
+
+from jaxwrap.core.env import Params
+from jaxwrap.core.recipe import register
+from jaxwrap.envs.arm import ArmParams, PlanarArm
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.suites import gymnax
+from jaxwrap.suites.common import require_known, with_changes
+
+# Each is a module here with `make(name, params, **kwargs)`.
+SUITES = (
+    *("ale", "brax", "craftax", "gymnax", "jaxmarl"),
+    *("jumanji", "navix", "pgx", "playground", "xminigrid"),
+)
+
+
+@register
+@jax.core.eval_context()  # suites compute their spaces with JAX, which a caller's jit would trace
+def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
+    """An env by name: `"PlanarArm"`, a gymnax name, or `"suite/name"`. It does not reset itself.
+
+    `params` replaces the default params, or as a dict changes some. `kwargs` go to the suite.
+
+    >>> jw.make("Pendulum-v1", params={"max_torque": 5.0}).spec.action
+    Box(-5, 5, (1,), float32)
+    """
+    if not isinstance(name, str):
+        raise TypeError("needs a name; for an env object use an adapter, such as jw.from_gymnax")
+    if name == "PlanarArm":
+        return pipe(PlanarArm(params=with_changes(ArmParams(), params), **kwargs))
+    suite, slash, rest = name.partition("/")
+    if not slash:
+        require_known(name, ["PlanarArm", *gymnax.names()])
+        return gymnax.make(name, params, **kwargs)
+    require_known(suite, SUITES)
+    return importlib.import_module(f"jaxwrap.suites.{suite}").make(rest, params, **kwargs)

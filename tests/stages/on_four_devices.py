@@ -1,0 +1,63 @@
+import re
+
+import jax
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import jaxwrap as jw
+from tests.compiler.test_lanes import arguments, fast, plain
+from tests.support import assert_same
+
+
+def pipeline(devices, *tail):
+    mesh = devices and jax.make_mesh((devices,), ("envs",), devices=jax.devices("cpu")[:devices])
+    stages = jw.time_limit(9), jw.frame_stack(2), jw.vectorize(512, mesh=mesh or None)
+    return jw.pipe(jw.make("CartPole-v1"), *stages, *tail)
+
+
+def run(env, key):
+    (state, _, _), trajectory = jw.rollout(env, None, key, *env.reset(key), 20)
+    return jw.statistics(state), trajectory
+
+
+@pytest.mark.parametrize("devices", [1, 2, 4])
+def test_draws_and_statistics_do_not_depend_on_the_device_count(key, devices):
+    tail = jw.normalize_observation(), jw.normalize_reward(), jw.delay_observation(1)
+    (ours, trajectory), (theirs, expected) = (run(pipeline(n, *tail), key) for n in (devices, 0))
+    assert len(trajectory.observation.sharding.device_set) == devices
+    assert_same(trajectory, expected, 1e-3)
+    assert_same(ours, theirs, 1e-4)
+
+
+def collectives(env, key):
+    text = (
+        jax.jit(env.step).lower(key, env.reset(key)[0], env.sample_action(key)).compile().as_text()
+    )
+    return set(re.findall(r"(all-\w+|collective-permute|reduce-scatter)(?:-start)?\(", text))
+
+
+def test_only_the_statistics_communicate(key):
+    assert collectives(pipeline(4), key) == set()
+    tail = jw.normalize_observation(), jw.frame_stack(2), jw.add_noise(0.1)
+    assert collectives(pipeline(4, *tail), key) == {"all-reduce"}
+
+
+def test_a_batch_must_divide():
+    with pytest.raises(ValueError, match=r"10 envs do not divide over 4 devices.*12"):
+        jw.vectorize(10, mesh=jax.make_mesh((4,), ("envs",), devices=jax.devices("cpu")))
+
+
+def test_a_trainer_may_shard_its_own_vmap(key):
+    env, keys = jw.pipe(jw.make("CartPole-v1"), jw.autoreset()), jax.random.split(key, 64)
+    play = jax.jit(jax.vmap(lambda key: jw.rollout(env, None, key, *env.reset(key), 20)[1]))
+    split = NamedSharding(Mesh(jax.devices(), ("envs",)), PartitionSpec("envs"))
+    assert_same(play(jax.device_put(keys, split)), play(keys), 1e-4)
+
+
+@pytest.mark.parametrize("manual", [True, False])
+def test_replace_where_on_sharded_arguments(manual):
+    args, ours = arguments((256,)), jax.vmap(fast)
+    expected = jax.vmap(plain)(*args)
+    with jax.set_mesh(jax.make_mesh((4,), ("i",))):
+        ours = jax.shard_map(ours, out_specs=PartitionSpec("i")) if manual else ours
+        assert_same(jax.jit(ours)(*jax.device_put(args, PartitionSpec("i"))), expected)
