@@ -5,16 +5,19 @@ from jaxwrap.checks.checked import checked, raise_if_invalid
 from jaxwrap.checks.conformance import check
 from jaxwrap.clients.export import to_gymnasium, to_gymnax, wrap_gymnasium
 from jaxwrap.clients.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
-from jaxwrap.core.env import Env, Spec, TimeStep, Wrapper
-from jaxwrap.core.recipe import register
-from jaxwrap.core.transform import Transform, chain
+from jaxwrap.core.env import Env, TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.wrapper import Wrapper
 from jaxwrap.pipeline.config import from_config, to_config
 from jaxwrap.pipeline.describe import describe
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.registry import register
 from jaxwrap.plot.plots import plot_stages, plot_trajectory
 from jaxwrap.plot.video import gif
-from jaxwrap.run.replay import apply, as_transform
+from jaxwrap.run.offline import as_transform
+from jaxwrap.run.replay import apply
 from jaxwrap.run.rollout import Trajectory, episode_stats, policy, rollout
 from jaxwrap.spaces import Box, Discrete
 from jaxwrap.stages.atari import atari_preprocessing
@@ -35,6 +38,7 @@ from jaxwrap.suites.playground import from_playground
 from jaxwrap.suites.registry import make
 from jaxwrap.suites.xminigrid import from_xminigrid
 from jaxwrap.transforms.augment import add_noise, random_crop, random_flip
+from jaxwrap.transforms.chain import chain
 from jaxwrap.transforms.clip import clip_action, clip_observation, clip_reward
 from jaxwrap.transforms.discretize import discretize_action
 from jaxwrap.transforms.episode import non_episodic, record_episodes, terminate_when, time_limit

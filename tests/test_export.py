@@ -5,7 +5,7 @@ import pytest
 
 import jaxwrap as jw
 from jaxwrap._compiler import lanes
-from jaxwrap.core.recipe import FACTORIES
+from jaxwrap.pipeline.registry import FACTORIES
 
 STAGES = [
     *(jw.randomize(lambda key, params: params), jw.noop_reset(2), jw.frame_skip(2, True)),

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import jaxwrap as jw
 from jaxwrap._compiler import lanes
-from jaxwrap.core.stage import stage_name
 from jaxwrap.spaces.fields import resolve
 from tests import strategies
 from tests.support import KEY, assert_same
@@ -72,7 +71,7 @@ def build(data):
         try:
             env = jw.pipe(env, stage)
         except ValueError as error:
-            assert str(error).startswith(stage_name(stage)), error
+            assert str(error).startswith(repr(stage)), error
             event("a stage was refused")
     return env
 
@@ -95,7 +94,7 @@ def assert_close(env, actual, expected):
         # Next to the largest float, rounding also decides between it and infinity.
         a, b = (np.clip(np.asarray(x, float), *jw.spaces.dtype_bounds(x.dtype)) for x in (a, b))
         # And an average of such floats overflows or cancels by the order of its sum.
-        averages = any(stage_name(stage).startswith("resize") for stage in env.stages)
+        averages = any(repr(stage).startswith("resize") for stage in env.stages)
         compared = ~(averages & (np.maximum(abs(a), abs(b)) > 1e25))
         np.testing.assert_allclose(a[compared], b[compared], tolerance, tolerance)
 
@@ -132,9 +131,7 @@ def check_stack(env):
     single = jw.pipe(env.source, *(s for s in env.stages if s != jw.vectorize(ENVS)))
     assert_close(env, (start, steps), by_definition(single, actions))
 
-    if all(
-        isinstance(s, jw.Transform) and not stage_name(s).startswith(RANDOM) for s in single.stages
-    ):
+    if all(isinstance(s, jw.Transform) and not repr(s).startswith(RANDOM) for s in single.stages):
         event("replayed")
         check_replay(single, env, start, steps, actions)
 
@@ -195,8 +192,7 @@ def as_trajectory(start, steps, actions):
 
 def check_replay(single, env, start, steps, actions):
     if any(
-        stage_name(s).startswith(("time_limit", "terminate_when", "non_episodic"))
-        for s in single.stages
+        repr(s).startswith(("time_limit", "terminate_when", "non_episodic")) for s in single.stages
     ):
         return  # these move the episode ends, which a recording has fixed
     raw = jw.pipe(env.source, jw.vectorize(ENVS))

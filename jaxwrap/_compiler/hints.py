@@ -56,7 +56,7 @@ def with_hints(fn: Callable[..., Any], *args: Any) -> Any:
     which pays only when the hash has several outputs for each env.
     """
     traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-    outputs = _evaluate(traced, jax.tree.leaves(args))
+    outputs = evaluate(traced, jax.tree.leaves(args))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
@@ -65,7 +65,7 @@ def _alone() -> bool:
     return jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
 
 
-def _evaluate(traced: Any, inputs: list) -> list:
+def evaluate(traced: Any, inputs: list) -> list:
     jaxpr = traced.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *inputs]))
 
@@ -92,7 +92,7 @@ def _needs_hints(jaxpr: Jaxpr) -> bool:
 
 
 # Jitted, so that what an env calls many times is still traced once.
-_hinted_call = jax.jit(_evaluate, static_argnums=0)
+_hinted_call = jax.jit(evaluate, static_argnums=0)
 
 
 @jax.jit

@@ -1,25 +1,21 @@
 """Watching every stage of a running pipeline, inside `jit`, for values that leave their spec."""
 
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxwrap.core.env import Action, Env, Layer, Params, State, Stateful, TimeStep
-from jaxwrap.core.layers import sink
-from jaxwrap.core.recipe import register
-from jaxwrap.core.stage import Stage, stage_name
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.stage import Stage
+from jaxwrap.core.wrapper import Layer, Stateful, inside_batching
 from jaxwrap.pipeline.pipe import pipe
-from jaxwrap.pipeline.pipeline import AnyStage, Pipeline
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.pipeline.state import nodes
 from jaxwrap.spaces.values import within
+from jaxwrap.stages.base import SimulationStage
 from jaxwrap.tree import named_leaves
-
-# These exist to take actions from outside their spec.
-_CLIPPING = ("clip_action", "rescale_action")
 
 
 def checked(env: Env) -> Pipeline:
@@ -32,13 +28,13 @@ def checked(env: Env) -> Pipeline:
     ValueError: vectorize(2) was given 'action' outside Box(-2, 2, ...), in env 1 at step 1
     """
     env = pipe(env)
-    own = [stage for stage in env.stages if not is_probe(stage)]
-    stages: list[AnyStage] = [probe(env.name, False)]
-    clipped = False
-    for stage in own:
-        clipped |= stage_name(stage).startswith(_CLIPPING)
-        stages += [stage, probe(stage_name(stage), clipped)]
-    return pipe(env.lineage()[0], *stages, first_fault())
+
+    def probed(stage: Stage, after: Pipeline) -> list[Stage]:
+        is_own = isinstance(stage, _Check)
+        return [] if is_own else [stage, probe(repr(stage), after.spec.clips_actions)]
+
+    first = probe(env.name, env.innermost.spec.clips_actions)
+    return env.cached("checked", lambda: env.rebuilt(probed, [first]).then(first_fault()))
 
 
 def raise_if_invalid(state: State) -> None:
@@ -58,26 +54,20 @@ def raise_if_invalid(state: State) -> None:
             raise ValueError(f"{fault.messages[code[first] - 1]}, {place}at step {step[first]}")
 
 
-def is_probe(stage: Any) -> bool:
-    return isinstance(stage, Stage) and bool(
-        stage.recipe and stage.recipe.factory in (probe, first_fault)
-    )
+class _Check(SimulationStage):
+    shown = False
 
 
-@register
+@builtin
 def probe(stage: str, clipped: bool) -> Stage:
     """Check what goes into and comes out of the stage before this one."""
-
-    def wrap(env: Env, place: object) -> Env:
-        return sink(env, lambda inner: _Probe(inner, stage, clipped))
-
-    return Stage(wrap, preprocesses=False)
+    return _Check(lambda env, _: inside_batching(env, lambda inner: _Probe(inner, stage, clipped)))
 
 
-@register
+@builtin
 def first_fault() -> Stage:
     """Keep the first of the faults that the probes before this stage find."""
-    return Stage(lambda env, place: _FirstFault(env), preprocesses=False)
+    return _Check(lambda env, _: _FirstFault(env))
 
 
 class _Seen(struct.PyTreeNode):
@@ -109,9 +99,11 @@ class _Probe(Stateful):
         given = self._check("was given", {"action": action}, state.memory[0])
         return Layer(inner, (given, self._check_step(step, state.memory[1]))), step
 
-    def carry_over(self, ended: Layer, fresh: Layer) -> Layer:
-        memory = jax.tree.map(lambda a, b: jnp.where(a > 0, a, b), ended.memory, fresh.memory)
-        return Layer(super().carry_over(ended, fresh).inner, memory)
+    def restart(
+        self, key: chex.PRNGKey, ended: Layer, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.restart(key, ended.inner, params)
+        return Layer(inner, (ended.memory[0], self._check_step(step, ended.memory[1]))), step
 
     def _check_step(self, step: TimeStep, before: _Seen | None) -> _Seen:
         parts = {"observation": step.observation, "reward": step.reward}
@@ -154,8 +146,11 @@ class _FirstFault(Stateful):
         fault = jax.tree.map(lambda a, b: jnp.where(before.code > 0, a, b), before, now)
         return Layer(inner, fault), step
 
-    def carry_over(self, ended: Layer, fresh: Layer) -> Layer:
-        return Layer(super().carry_over(ended, fresh).inner, ended.memory)
+    def restart(
+        self, key: chex.PRNGKey, ended: Layer, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.restart(key, ended.inner, params)
+        return Layer(inner, ended.memory), step
 
     def _first(self, inner: State, step: jax.Array) -> _Fault:
         seen = nodes(inner, _Seen)

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 
 import chex
 import jax
+import jax.numpy as jnp
 
 from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.checks.checked import checked, raise_if_invalid
-from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
-from jaxwrap.core.layers import Conformed
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.stage import Stage
 from jaxwrap.core.transform import Transform
-from jaxwrap.pipeline.pipe import extend, pipe
-from jaxwrap.pipeline.pipeline import AnyStage, Pipeline
+from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import sample
 from jaxwrap.spaces.values import pair_up
 from jaxwrap.stages.vectorize import vectorize
@@ -57,7 +59,7 @@ def check(
       ok    step compiles once
     """
     source: Env
-    stages: Sequence[AnyStage]
+    stages: Sequence[Stage]
     if isinstance(env, Transform):
         if spec is None:
             raise ValueError(
@@ -124,21 +126,29 @@ def _about(paths: list[str], finding: str) -> str | None:
 def _play(env: Pipeline, num_steps: int, statistics: Mapping | None) -> dict[str, str | None]:
     env = checked(env if env.num_envs else pipe(env, vectorize(4)))
 
-    def run() -> tuple[State, TimeStep]:
+    def run() -> tuple[State, TimeStep, jax.Array]:
         # Built and compiled anew, or randomness that tracing bakes in would go unseen.
-        runner = extend(Pipeline(Conformed(env.source), env.source), env.stages, statistics).runner
+        stages = [stage.starting_from(statistics) for stage in env.stages]
+        runner = pipe(Pipeline.of(env.source), *stages).runner
 
-        def advance(carry: tuple, keys: chex.PRNGKey) -> tuple[tuple, None]:
-            return runner.step(keys[0], carry[0], env.sample_action(keys[1])), None
+        def advance(carry: tuple, keys: chex.PRNGKey) -> tuple[tuple, jax.Array]:
+            state, step, length = carry
+            state, step = runner.step(keys[0], state, env.sample_action(keys[1], step.observation))
+            unfinished = jnp.where(step.done, 0, length + 1)
+            return (state, step, unfinished), unfinished.max()
 
-        def episode(key: chex.PRNGKey) -> tuple[State, TimeStep]:
+        def episode(key: chex.PRNGKey) -> tuple[State, TimeStep, jax.Array]:
+            start = *runner.reset(key), jnp.zeros(env.batch_shape, jnp.int32)
             keys = jax.random.split(key, (num_steps, 2))
-            return jax.lax.scan(advance, runner.reset(key), keys)[0]
+            (state, step, _), lengths = jax.lax.scan(advance, start, keys)
+            return state, step, lengths.max(initial=0)
 
         return jax.jit(episode)(jax.random.key(0))
 
-    (state, step), (other_state, other_step) = run(), run()
-    breach = None
+    (state, step, longest), (other_state, other_step, _) = run(), run()
+    breach, limit = None, env.spec.max_steps
+    if env.autoresets and limit is not None and longest >= limit:
+        breach = f"an episode went on past max_steps={limit}; raise that, or set it to None"
     try:
         raise_if_invalid(state)
     except ValueError as error:
@@ -154,7 +164,7 @@ class _Noise(Env):
     """Random values from a spec, with episodes of ten steps on average."""
 
     def __init__(self, spec: Spec):
-        self.spec = spec
+        self.spec = spec.without_time_limit()
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         return self.step(key, (), None)

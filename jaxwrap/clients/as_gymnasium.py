@@ -1,7 +1,7 @@
 """A pipeline as a Gymnasium environment, and a transform as a Gymnasium wrapper."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -16,8 +16,11 @@ from jaxwrap.clients.gymnasium_spaces import (
     to_host,
     to_numpy,
 )
-from jaxwrap.core.env import Action, Spec, State, TimeStep
-from jaxwrap.core.transform import Memory, Transform, TypedTransform, refuse_nan
+from jaxwrap.core.env import Action, State, TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory, TypedTransform
+from jaxwrap.pipeline.inputs import screened_action
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Leaf, Space, placeholder
 from jaxwrap.spaces.sampling import typed_key
@@ -135,24 +138,19 @@ class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         first = self._inner_step(observation, 0.0, False, False, self._blank_info() | info)
-        self._memory, step = _run(TypedTransform.start, self._bound, _key(self._rng), first)
+        self._memory, step = _run("start", self._bound, _key(self._rng), first)
         self._started = True
         return to_numpy(self.observation_space, step.observation), info | to_host(step.info)
 
     def step(self, action: Action) -> tuple[Any, float, bool, bool, dict]:
         if not self._started:
             raise gymnasium.error.ResetNeeded("call reset before step")
+        action = screened_action(self._bound.outer, action)
         action = coerce(self._bound.outer.action, action, path="action")
-        if self._bound.transform.rejects_nan:
-            refuse_nan(self._bound.outer.action, action)
-        memory, action = _run(
-            TypedTransform.act, self._bound, _key(self._rng), self._memory, action
-        )
+        memory, action = _run("act", self._bound, _key(self._rng), self._memory, action)
         result = self.env.step(to_numpy(self.env.action_space, action))
         inner = self._inner_step(*result)
-        self._memory, step = _run(
-            TypedTransform.observe, self._bound, _key(self._rng), memory, inner
-        )
+        self._memory, step = _run("observe", self._bound, _key(self._rng), memory, inner)
         return _five(self.observation_space, step, result[-1])
 
     def _blank_info(self) -> dict:
@@ -174,8 +172,8 @@ class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(method: Callable, bound: TypedTransform, key: np.ndarray, *args: Any) -> Any:
-    return method(bound, typed_key(key), *args)
+def _run(method: str, bound: TypedTransform, key: np.ndarray, *args: Any) -> Any:
+    return getattr(bound, method)(typed_key(key), *args)
 
 
 def _key(rng: np.random.Generator) -> np.ndarray:

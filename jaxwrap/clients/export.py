@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxwrap.core.env import Env
-from jaxwrap.core.recipe import blame
+from jaxwrap.core.errors import blame
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.spaces import Space

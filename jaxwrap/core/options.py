@@ -8,9 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def whole(name: str, value: Any, least: int = 1) -> None:
+def whole(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
+    """A count, which may be a NumPy or JAX scalar."""
+    if isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer):
+        value = value if value.ndim else value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    if int(value) > most:
+        raise ValueError(f"{name} can be at most {most:,}, got {value:,}; use a smaller number")
+    return int(value)
 
 
 def fraction(name: str, value: Any) -> None:

@@ -1,37 +1,49 @@
-"""Recipes: the factory and arguments behind a stage.
+"""Recipes: the factory and arguments behind a stage or an env.
 
-A closure cannot be compared, pickled, printed or saved. The call that made it can.
+A closure cannot be compared, pickled, printed or saved. The call that made it can. A recipe
+never decides what a stage does.
 """
 
-import contextlib
-import copy
 import dataclasses
+import enum
 import functools
+import hashlib
 import inspect
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, ParamSpec, Self, TypeVar
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxwrap.spaces.sampling import is_key
+from jaxwrap.spaces import Leaf
 
-Arguments = ParamSpec("Arguments")
-Product = TypeVar("Product")
+_PLAIN = int | float | str | bytes | enum.Enum | Leaf | jax.sharding.Mesh | None
 
-FACTORIES: dict[str, Callable] = {}
+
+class Factory(NamedTuple):
+    """A registered function."""
+
+    build: Callable[..., Any]
+    built_in: bool
+    incidental: tuple[str, ...] = ()
+    """Arguments that may differ between pipelines that take one another's states."""
+    saved_as: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """From the arguments to those that a config holds."""
 
 
 class Recipe:
     """A call of a registered factory, with every argument by name."""
 
-    def __init__(self, factory: Callable, call: inspect.BoundArguments):
-        self.name = factory.__name__
-        self.factory = factory
-        self.call = call
-        self.build = functools.partial(factory, *call.args, **call.kwargs)
-        self.identity = factory, fingerprint(call.arguments)
+    def __init__(self, factory: Factory, call: inspect.BoundArguments):
+        self.factory, self.call, self.name = factory, call, factory.build.__name__
+        self.build = functools.partial(factory.build, *call.args, **call.kwargs)
+        objects: list[Any] = []
+        self.identity = factory.build, _fingerprint(call.arguments, objects)
+        nested = [x.recipe if isinstance(x, HasRecipe) else None for x in objects]
+        self.is_plain: bool = all(recipe and recipe.is_plain for recipe in nested)
+        """Whether the arguments are only data, and no function or object of the user's."""
+        self.is_certain: bool = factory.built_in and all(r and r.is_certain for r in nested)
+        """Whether equal recipes are certain to compute the same: no user's code is in it."""
 
     def given(self) -> dict[str, Any]:
         """The arguments, with `**kwargs` spread out."""
@@ -41,7 +53,7 @@ class Recipe:
                 arguments.update(arguments.pop(name))
         return arguments
 
-    def text(self, without: Sequence[str] = ()) -> str:
+    def text(self, without: Collection[str] = ()) -> str:
         """The call as one would type it."""
         parameters = self.call.signature.parameters
         words: list[str] = []
@@ -60,169 +72,67 @@ class Recipe:
         return f"{self.name}({', '.join(words)})"
 
 
-class Built:
-    """Something that equals, pickles and prints as the recipe that made it, if one did."""
+class HasRecipe:
+    """A stage or a pipeline, which a registered factory may have made."""
 
     recipe: Recipe | None = None
 
-    def with_recipe(self, recipe: Recipe) -> Self:
-        built = copy.copy(self)
-        vars(built)["recipe"] = recipe
-        return built
+    def with_recipe(self, recipe: Recipe) -> Any:
+        raise NotImplementedError
 
-    def _identity(self) -> Hashable:
-        return self.recipe.identity if self.recipe else tuple(map(fingerprint, vars(self).values()))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Built) and self._identity() == other._identity()
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
-
-    def __copy__(self) -> Self:
-        clone = object.__new__(type(self))
-        vars(clone).update(vars(self))
-        return clone
-
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return (self.recipe.build, ()) if self.recipe else super().__reduce_ex__(protocol)
+    def __deepcopy__(self, memo: dict) -> Any:
+        return self  # it is immutable
 
 
-class _Function(Built):
-    """A user's `Env -> Env` stage, which can then have a recipe."""
-
-    def __init__(self, fn: Callable):
-        self.fn = fn
-
-    def __call__(self, env: Any) -> Any:
-        return self.fn(env)
-
-    def __repr__(self) -> str:
-        return self.recipe.text() if self.recipe else repr(self.fn)
-
-
-def register(factory: Callable[Arguments, Product]) -> Callable[Arguments, Product]:
-    """Decorate a function that returns a stage or a pipeline.
-
-    What it returns then compares by its arguments, pickles, prints its name, and can be
-    saved in a config.
-
-    >>> @jw.register
-    ... def add_bonus(amount):
-    ...     return jw.map_reward(lambda reward: reward + amount)
-    >>> add_bonus(2), add_bonus(2) == add_bonus(amount=2)
-    (add_bonus(2), True)
-    """
-    signature = inspect.signature(factory)
-
-    @functools.wraps(factory)
-    def build(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Product:
-        with blame(factory.__name__):
-            if args and hasattr(args[0], "spec") and "env" not in signature.parameters:
-                raise TypeError(f"takes no env; write jw.pipe(env, jw.{factory.__name__}(...))")
-            call = signature.bind(*_snapshot(args), **_snapshot(kwargs))
-            call.apply_defaults()
-            product: Any = factory(*call.args, **call.kwargs)
-        if not isinstance(product, Built):
-            if not callable(product):
-                raise TypeError(
-                    f"{factory.__name__} is registered, so it must return a stage or "
-                    f"jw.pipe(env); got {type(product).__name__}"
-                )
-            product = _Function(product)
-        if getattr(product, "fixed", None) and product.recipe:
-            return product  # saved statistics and `freeze` go by the normaliser's own recipe
-        return product.with_recipe(Recipe(build, call))
-
-    # A built-in name keeps its meaning in configs; a user's is replaced when a cell reruns.
-    earlier = FACTORIES.get(factory.__name__)
-    if earlier is None or not earlier.__module__.startswith("jaxwrap."):
-        FACTORIES[factory.__name__] = build
-    return build
-
-
-@contextlib.contextmanager
-def blame(culprit: object) -> Iterator[None]:
-    """Put a stage's name in front of the errors that it raises."""
-    try:
-        yield
-    except Exception as error:
-        if type(error) in (ValueError, TypeError):
-            if not str(error).startswith(str(culprit)):
-                error.args = (f"{culprit}: {error}",)
-        else:
-            error.add_note(f"Raised by {culprit}.")
-        raise
-
-
-def _snapshot(value: Any) -> Any:
-    """A private copy of an argument, so that the caller's later edits change nothing."""
-    if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
-        if isinstance(value, jax.core.Tracer):
-            raise ValueError("arguments cannot be traced; build the pipeline outside jit and vmap")
-        return np.array(value) if value.ndim else value.item()
-    if isinstance(value, np.dtype) or (isinstance(value, type) and hasattr(value, "dtype")):
-        return np.dtype(value).name
-    if isinstance(value, Mapping) and not dataclasses.is_dataclass(value):
-        items = [(key, _snapshot(item)) for key, item in value.items()]
-        return OrderedDict(items) if isinstance(value, OrderedDict) else dict(items)
-    if type(value) in (list, tuple):
-        return type(value)(map(_snapshot, value))
-    return value
-
-
-class _Same:
+class SameObject:
     """Equal only for the very same object, which it keeps alive."""
 
     def __init__(self, value: object):
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.value is other.value
+        return isinstance(other, SameObject) and self.value is other.value
 
     def __hash__(self) -> int:
         return id(self.value)
 
 
-def fingerprint(value: Any) -> Any:
-    """A hashable stand-in that is equal only for values that trace alike."""
-    if isinstance(value, Built):
-        return value
-    if isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer):
-        data = np.asarray(jax.random.key_data(value) if is_key(value) else value)
-        return str(value.dtype), data.shape, data.tobytes()
-    if isinstance(value, dict):
-        return type(value), tuple(map(fingerprint, value.items()))
-    if isinstance(value, list | tuple):
-        return type(value), tuple(map(fingerprint, value))
+def fingerprint(value: Any) -> Hashable:
+    """A hashable stand-in that is equal for equal arguments."""
+    return _fingerprint(value, [])
+
+
+def _fingerprint(value: Any, objects: list) -> Hashable:
+    """`fingerprint`, which adds to `objects` whatever in the value is not plain data."""
+    if isinstance(value, _PLAIN) or value is Ellipsis:
+        return type(value), value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+    if isinstance(value, dict | list | tuple):
+        items = value.items() if isinstance(value, dict) else value
+        return type(value), tuple(_fingerprint(item, objects) for item in items)
     if isinstance(value, slice):
         return slice, value.start, value.stop, value.step
-    if not isinstance(value, type):
-        if dataclasses.is_dataclass(value):
-            fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-            return type(value), tuple(map(fingerprint, fields))
-        if hasattr(value, "step") and hasattr(value, "reset") and hasattr(value, "__dict__"):
-            return type(value), tuple(map(_attribute, vars(value).items()))
+    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        with jax.core.eval_context():
+            data = np.asarray(jax.random.key_data(value) if is_key else value)
+        return value.dtype, _fingerprint(data, objects)
+    objects.append(value)
+    if isinstance(value, HasRecipe):
+        return value
+    if "__dataclass_fields__" in vars(type(value)):  # not a subclass, which may hold more
+        return type(value), fingerprint([getattr(value, f.name) for f in dataclasses.fields(value)])
     try:
         hash(value)
     except TypeError:
-        return _Same(value)
+        return SameObject(value)
     return type(value), value
-
-
-def _attribute(item: tuple[str, Any]) -> Hashable:
-    # An env may write to its own list or dict from a callback, so those are never shared.
-    return fingerprint(item), _Same(item[1]) if isinstance(item[1], list | dict) else None
 
 
 def _text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 8 else f"<{value.dtype}{list(value.shape)}>"
-    if isinstance(value, Built):
-        return repr(value)
     if isinstance(value, jax.sharding.Mesh):
         return f"<{value.size} devices>" if value.size > 1 else "<1 device>"
     return getattr(value, "__name__", None) or repr(value)

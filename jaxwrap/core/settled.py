@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxwrap._compiler.tracing import abstract, abstract_key
-from jaxwrap.core.env import Spec, State, TimeStep
+from jaxwrap.core.env import State, TimeStep
+from jaxwrap.core.spec import Spec
 from jaxwrap.spaces import Box, infer, placeholder
 from jaxwrap.spaces.sampling import is_key
 from jaxwrap.spaces.values import coerce

@@ -9,7 +9,8 @@ import numpy as np
 from flax import struct
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, Spec, TimeStep
+from jaxwrap.core.env import Action, Env, Params, TimeStep
+from jaxwrap.core.spec import Spec
 from jaxwrap.spaces import Box, Discrete
 
 _MAX_SPEED = 4.0

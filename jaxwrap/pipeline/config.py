@@ -1,33 +1,49 @@
 """A pipeline as a plain, versioned, JSON-ready dict."""
 
-import dataclasses
 import difflib
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxwrap.core.env import Env
-from jaxwrap.core.recipe import FACTORIES, Built, blame
-from jaxwrap.core.stage import stage_name
+from jaxwrap.core.errors import blame
+from jaxwrap.core.recipe import HasRecipe
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.registry import FACTORIES
+from jaxwrap.spaces.sampling import is_key
 
 VERSION = 1
+
+# What YAML leaves as a string though a number was meant, and flags that were typed in quotes.
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)[eE][-+]?\d+|inf)")
+_FLAGS = {"true": True, "false": False}
+
+_UNREGISTERED = (
+    "a config holds no code; make this in a function that takes plain arguments, "
+    "and decorate that with @jw.register"
+)
 
 
 def to_config(env: Env) -> dict[str, Any]:
     """The calls that build a pipeline. A mesh is left out, and so is an unregistered env.
 
+    Whatever `from_config` could not build again is refused.
+
     >>> jw.to_config(jw.pipe(jw.make("CartPole-v1"), jw.time_limit(100)))["stages"]
     [{'name': 'time_limit', 'args': {'steps': 100}}]
     """
     env = pipe(env)
-    source = _call(env) if env.recipe else None
-    return {"version": VERSION, "env": source, "stages": [_call(stage) for stage in env.stages]}
+    bare = env.lineage()[0]
+    source = _call(bare, bare.name) if bare.recipe else None
+    stages = [_call(stage, repr(stage)) for stage in env.stages]
+    return {"version": VERSION, "env": source, "stages": stages}
 
 
 def from_config(config: Mapping[str, Any], env: Env | None = None) -> Pipeline:
@@ -50,33 +66,65 @@ def from_config(config: Mapping[str, Any], env: Env | None = None) -> Pipeline:
         return pipe(source, *map(_build, config.get("stages") or ()))
 
 
-def _call(built: Any) -> dict[str, Any]:
-    recipe = getattr(built, "recipe", None)
-    with blame(stage_name(built)):
-        if recipe is None:
+def _call(product: HasRecipe, title: str) -> dict[str, Any]:
+    with blame(title):
+        if (recipe := product.recipe) is None:
             raise ValueError(_UNREGISTERED)
-        arguments = {k: _encode(v) for k, v in recipe.given().items() if k != "mesh"}
-    return {"name": recipe.name, "args": arguments}
+        if _home(recipe.factory.build) != _home(FACTORIES[recipe.name].build):
+            raise ValueError(
+                f"in a config {recipe.name!r} means {_home(FACTORIES[recipe.name].build)}; "
+                "give this factory a name of its own"
+            )
+        arguments = recipe.factory.saved_as(recipe.given()).items()
+        return {
+            "name": recipe.name,
+            "args": {k: _encode(v) for k, v in arguments if not isinstance(v, jax.sharding.Mesh)},
+        }
 
 
-_UNREGISTERED = (
-    "a config holds no code; make this stage in a function that takes plain arguments, "
-    "and decorate that with @jw.register"
-)
+def _home(factory: Callable) -> str:
+    return f"{factory.__module__}.{factory.__qualname__}"
 
 
 def _build(call: Any) -> Any:
     _require_keys(call, "each env and stage", {"name", "args"})
-    name, arguments = str(call.get("name")), _decode(call.get("args") or {})
+    name, given = str(call.get("name")), call.get("args") or {}
     if name not in FACTORIES:
         near = difflib.get_close_matches(name, FACTORIES, cutoff=0)
         raise ValueError(f"no factory is registered as {name!r}; the nearest are {near}")
-    signature = inspect.signature(FACTORIES[name])
+    if not isinstance(given, Mapping):
+        raise ValueError(f"the args of {name} are a dict from names to values, got {given!r}")
+    signature = inspect.signature(factory := FACTORIES[name].build)
+    arguments = {k: _argument(signature.parameters.get(k), v) for k, v in given.items()}
+    positional = _take_positional(signature, arguments)
     try:
-        signature.bind_partial(**arguments)
+        signature.bind(*positional, **arguments)
     except TypeError as error:
         raise ValueError(f"{name} {error}; it takes {list(signature.parameters)}") from None
-    return FACTORIES[name](**arguments)
+    return factory(*positional, **arguments)
+
+
+def _argument(parameter: inspect.Parameter | None, value: Any) -> Any:
+    if parameter is None:
+        return _decode(value)
+    if isinstance(value, str) and (parameter.annotation is str or type(parameter.default) is str):
+        return value
+    value = _decode(value)
+    is_count = parameter.annotation is int and isinstance(value, float) and value.is_integer()
+    return int(value) if is_count else value
+
+
+def _take_positional(signature: inspect.Signature, arguments: dict[str, Any]) -> list:
+    """Remove and return the arguments that cannot be passed by name, and those before them."""
+    parameters = list(signature.parameters.values())
+    unnamed = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL)]
+    values = []
+    for parameter in parameters[: parameters.index(unnamed[-1]) + 1] if unnamed else ():
+        if parameter.name not in arguments:
+            break
+        value = arguments.pop(parameter.name)
+        values += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+    return values
 
 
 def _require_keys(value: Any, what: str, allowed: set[str]) -> None:
@@ -86,47 +134,60 @@ def _require_keys(value: Any, what: str, allowed: set[str]) -> None:
 
 def _encode(value: Any) -> Any:
     """JSON for an argument. What JSON lacks becomes a dict with one `__tag__` key."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"__float__": str(value)}
-    if value is None or isinstance(value, int | float | str):
-        return value
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
         return {"__array__": [_encode(value.tolist()), value.dtype.name]}
-    if isinstance(value, list):
+    if isinstance(value, HasRecipe):
+        if isinstance(value, Pipeline) and value.stages:
+            raise ValueError(f"cannot save a pipeline with stages as an argument: {_UNREGISTERED}")
+        return {"__call__": _call(value, repr(value))}
+    kind = type(value)  # exactly, since an enum or a named tuple would come back as its base
+    if kind is float and not math.isfinite(value):
+        return {"__float__": str(value)}
+    if kind is str and _meant(value) is not value:
+        return {"__str__": value}
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if kind is list:
         return list(map(_encode, value))
-    if isinstance(value, tuple):
+    if kind is tuple:
         return {"__tuple__": list(map(_encode, value))}
-    if isinstance(value, slice):
+    if kind is slice:
         return {"__slice__": [value.start, value.stop, value.step]}
     if value is Ellipsis:
         return {"__ellipsis__": []}
-    if isinstance(value, Built):
-        return {"__call__": _call(value)}
-    if dataclasses.is_dataclass(value) and not callable(value):  # params, as `make` also takes them
-        return _encode({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
-    if isinstance(value, dict):
-        if all(isinstance(key, str) and key not in _TAGS for key in value):
+    if kind in (dict, OrderedDict):
+        if all(type(key) is str and key not in _TAGS for key in value):
             return {key: _encode(item) for key, item in value.items()}
         return {"__dict__": [_encode(list(item)) for item in value.items()]}
-    raise ValueError(f"cannot save the argument {value!r}: {_UNREGISTERED}")
-
-
-_TAGS: dict[str, Any] = {
-    "__float__": float,
-    "__array__": lambda parts: np.array(*parts),
-    "__tuple__": tuple,
-    "__slice__": lambda parts: slice(*parts),
-    "__ellipsis__": lambda _: Ellipsis,
-    "__call__": None,
-    "__dict__": dict,
-}
+    raise ValueError(
+        f"cannot save the {kind.__name__} given as an argument, since it would not come back; "
+        + _UNREGISTERED
+    )
 
 
 def _decode(value: Any) -> Any:
     if isinstance(value, Mapping):
         if len(value) == 1 and (tag := next(iter(value))) in _TAGS:
-            return _build(value[tag]) if tag == "__call__" else _TAGS[tag](_decode(value[tag]))
+            return _TAGS[tag](value[tag])
         return {key: _decode(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str | tuple):
+    if isinstance(value, str):
+        return _meant(value)
+    if isinstance(value, Sequence) and not isinstance(value, tuple):
         return list(map(_decode, value))
     return value
+
+
+def _meant(text: str) -> Any:
+    return float(text) if _NUMBER.fullmatch(text) else _FLAGS.get(text.lower(), text)
+
+
+_TAGS: dict[str, Callable[[Any], Any]] = {
+    "__float__": float,
+    "__str__": str,
+    "__array__": lambda parts: np.array(*_decode(parts)),
+    "__tuple__": lambda items: tuple(_decode(items)),
+    "__slice__": lambda parts: slice(*parts),
+    "__ellipsis__": lambda _: Ellipsis,
+    "__call__": _build,
+    "__dict__": lambda items: dict(_decode(items)),
+}

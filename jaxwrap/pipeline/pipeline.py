@@ -1,203 +1,296 @@
 """A pipeline: an immutable, jitted environment that checks what it is given."""
 
-import copy
+import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import chex
 import jax
-import numpy as np
 
-from jaxwrap.core.env import SHARED, Action, Env, Params, State, TimeStep
-from jaxwrap.core.recipe import Built, Recipe, fingerprint
+from jaxwrap._compiler import dataflow
+from jaxwrap._compiler.structure import structure
+from jaxwrap._compiler.tracing import abstract, abstract_key
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.errors import blame
+from jaxwrap.core.recipe import HasRecipe, Recipe, SameObject
 from jaxwrap.core.settled import difference
-from jaxwrap.core.stage import Stage, places, stage_name
-from jaxwrap.core.transform import Transform, refuse_nan, rejects_nan
+from jaxwrap.core.stage import Stage, StageContext, unique_names
+from jaxwrap.core.wrapper import INHERITED
+from jaxwrap.pipeline.cache import BoundedCache
+from jaxwrap.pipeline.inputs import check_params, screened_action
 from jaxwrap.pipeline.state import PipelineState
+from jaxwrap.pipeline.typed_env import TypedEnv
 from jaxwrap.spaces.sampling import typed_key
+from jaxwrap.spaces.table import Description, Row, lines_of
 from jaxwrap.spaces.values import coerce
-from jaxwrap.tree import named_leaves
 
-AnyStage = Transform | Callable[[Any], Env]
+Value = TypeVar("Value")
+
+_SHARED_CODE = BoundedCache(16)
 
 
-class Pipeline(Built, Env):
-    """What `pipe` returns: a bare `source` env, or a `parent` pipeline and one more stage."""
-
-    source: Env
-    name: str
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Parts(HasRecipe, Env[PipelineState]):
+    innermost: TypedEnv
     runner: Env
     """The nest of wrappers that does the work, unchecked and not jitted."""
-    stages: tuple[AnyStage, ...] = ()
-    parent: "Pipeline | None" = None
-    _key: tuple
-    _hash: int
-    _mark: str
-    _action_leaves: int
-    _rejects_nan = False
-    _frozen: Stage | None = None
+    stages: tuple[Stage, ...] = ()
+    contexts: tuple[StageContext, ...] = ()
+    recipe: Recipe | None = None
+    is_inner: bool = False
+    """Whether a user's stage holds it, and so calls it while the outer pipeline is traced."""
 
-    def __init__(self, runner: Env, source: Env):
-        name = type(source).__name__
-        key = fingerprint(source), runner.spec
-        vars(self).update(vars(self._with(runner, key, source=source, name=name, _mark=name)))
+    def __post_init__(self) -> None:
+        for name in INHERITED:
+            object.__setattr__(self, name, getattr(self.runner, name))
 
-    def _with(self, runner: Env, key: tuple, **changes: Any) -> Self:
-        pipeline = copy.copy(self)
-        vars(pipeline).update({name: getattr(runner, name) for name in SHARED}, **changes)
-        leaves = len(jax.tree.leaves(runner.spec.action))
-        vars(pipeline).update(runner=runner, _key=key, _hash=hash(key), _action_leaves=leaves)
-        vars(pipeline).pop("_step", None)
-        return pipeline
 
-    def then(self, stage: AnyStage, runner: Env) -> Self:
-        return self._with(
-            runner,
-            (*self._key, fingerprint(stage)),
-            parent=self,
-            stages=(*self.stages, stage),
-            # A state may move between meshes, and from training to frozen evaluation.
-            _mark=f"{self._mark} | {stage_name(stage, without=('mesh', 'frozen'))}",
-            _rejects_nan=self._rejects_nan or rejects_nan(stage),
-            _frozen=stage if isinstance(stage, Stage) and stage.frozen else self._frozen,
-        )
+class Pipeline(_Parts):
+    """What `pipe` returns: an env, and the `stages` around it."""
 
-    def as_inner(self, unique: bool) -> Self:
-        """This pipeline as a user's stage gets it. One that holds statistics equals no other."""
-        return self._with(
-            self.runner, (*self._key, object()) if unique else self._key, _frozen=None
-        )
+    @classmethod
+    def of(cls, env: Env) -> "Pipeline":
+        """An env as a pipeline with no stages."""
+        with blame(type(env).__name__):
+            typed = TypedEnv(env)
+        return cls(typed, typed)
 
-    def with_recipe(self, recipe: Recipe) -> Self:
-        if self.stages:  # its env and stages already say how to build it
-            return self
-        name = recipe.text(without=("params",))
-        return self._with(
-            self.runner, (recipe.identity, self.spec), recipe=recipe, name=name, _mark=name
-        )
+    def then(self, stage: Stage, traced: list | None = None) -> "Pipeline":
+        """This pipeline and one more stage, which may reuse what it `traced` in another."""
+        stages = (*self.stages, stage)
+        context = StageContext(unique_names(stages)[-1], self, traced or [])
+        with blame(repr(stage)):
+            runner = stage.wrap(self.runner, context)
+        if isinstance(runner, Pipeline):
+            return runner
+        return Pipeline(self.innermost, runner, stages, (*self.contexts, context))
+
+    def rebuilt(
+        self, replacing: Callable[[Stage, "Pipeline"], Sequence[Stage]], first: Sequence[Stage] = ()
+    ) -> "Pipeline":
+        """This pipeline with `replacing(stage, pipeline up to it)` in the place of each stage.
+
+        `first` goes before them all. The stages that stay compute what they did when built.
+        """
+        bare, *links = self.lineage()
+        result = functools.reduce(Pipeline.then, first, bare)
+        for link in links:
+            stage, context = link.stages[-1], link.contexts[-1]
+            for new in replacing(stage, link):
+                if new is stage and result.runner is context.below.runner:
+                    result = link
+                else:
+                    result = result.then(new, context.traced if new is stage else None)
+        return result
 
     def reset(
         self, key: chex.PRNGKey, params: Params = None, *, statistics: Mapping | None = None
     ) -> tuple[PipelineState, TimeStep]:
         """Start every environment, and the running statistics from `statistics` if given."""
-        if self._frozen and statistics is None:
-            raise ValueError(
-                f"{self._frozen} has nothing to normalise with; "
-                "call reset(key, statistics=jw.statistics(training_state))"
-            )
-        return self._reset(key, params, statistics)
+        if statistics is None and not self.is_inner:
+            for stage in self.stages:
+                stage.starting_from(None)  # refused if it cannot do without
+        return self._marked_reset(*self._code.reset(key, params, statistics))
 
     def step(
-        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+        self, key: chex.PRNGKey, state: PipelineState, action: Action, params: Params = None
     ) -> tuple[PipelineState, TimeStep]:
         """Advance by one step."""
-        is_array = hasattr(type(action), "dtype")
-        if not is_array and len(jax.tree.leaves(action)) != self._action_leaves:
-            action = self._action(action)  # lists of numbers, each of which jit would trace
-        if self._rejects_nan:
-            refuse_nan(self.spec.action, action)
-        return self._step(key, state, action, params)
+        if not isinstance(action, jax.Array) or self.spec.rejects_nan:
+            if isinstance(action, PipelineState):
+                raise TypeError("the action is a state; the order is step(key, state, action)")
+            action = screened_action(self.spec, action)
+        state, step = self._code.step(key, state, action, params)
+        if self.is_inner and self.autoresets:
+            flags = {name: getattr(step, name) for name in ("terminated", "truncated")}
+            step = step.replace(**{name: dataflow.mark(x, name) for name, x in flags.items()})
+        return state, step
+
+    def restart(
+        self, key: chex.PRNGKey, ended: PipelineState, params: Params = None
+    ) -> tuple[PipelineState, TimeStep]:
+        """Start the next episode of every environment. The running statistics go on."""
+        return self._marked_reset(*self._code.restart(key, ended, params))
+
+    @property
+    def overrides_restart(self) -> bool:
+        return self.runner.overrides_restart
 
     def unwrap(self, state: PipelineState) -> State:
-        return self.runner.unwrap(state.layers)
+        return self.runner.unwrap(state.unpack())
 
-    def carry_over(self, ended: PipelineState, fresh: PipelineState) -> PipelineState:
-        return fresh.replace(layers=self.runner.carry_over(ended.layers, fresh.layers))
+    @property
+    def source(self) -> Env:
+        """The env that was given to `pipe`."""
+        return self.innermost.env
+
+    @property
+    def parent(self) -> "Pipeline | None":
+        """This pipeline without its last stage."""
+        return self.contexts[-1].below if self.contexts else None
 
     def lineage(self) -> list["Pipeline"]:
         """The pipeline after each stage, starting with the bare env."""
-        return [*(self.parent.lineage() if self.parent else ()), self]
+        return [*(context.below for context in self.contexts), self]
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def _reset(self, key: chex.PRNGKey, params: Params, statistics: Mapping | None) -> tuple:
-        from jaxwrap.pipeline.pipe import extend
+    @property
+    def name(self) -> str:
+        """The innermost env's name."""
+        recipe = self.lineage()[0].recipe
+        return recipe.text(recipe.factory.incidental) if recipe else type(self.source).__name__
 
-        if statistics and not any(isinstance(s, Stage) and s.fixed for s in self.stages):
-            raise ValueError(
-                f"no stage uses these statistics; add {list(statistics)} to the pipeline"
-            )
-        self._check_params(params)
-        pipeline = (
-            self if statistics is None else extend(self.lineage()[0], self.stages, statistics)
-        )
-        layers, step = pipeline.runner.reset(typed_key(key), params)
-        return PipelineState(layers, self._mark), step
+    def titled_lineage(self) -> list[tuple[str, "Pipeline"]]:
+        """The pipeline after each stage that is shown, under that stage's name."""
+        bare, *links = self.lineage()
+        shown = [(repr(stage), link) for stage, link in zip(self.stages, links) if stage.shown]
+        return [(self.name, bare), *shown]
+
+    def table(self) -> Description:
+        rows, before = [], self.innermost.spec
+        for title, link in self.titled_lineage():
+            parts = {k: lines_of(space, before.spaces[k]) for k, space in link.spec.spaces.items()}
+            if rows:
+                parts["info"] = [line for line in parts["info"] if line.changed]
+            rows.append(Row(title, parts))
+            before = link.spec
+        return Description(rows)
+
+    def cached(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """`build()`, kept with this pipeline's compiled code, among the last few."""
+        return self._code.derived.get(key, build)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether it holds no code of the user's, so that its recipes say all that it does."""
+        bare = self.lineage()[0].recipe
+        return bool(bare and bare.is_certain and all(stage.is_certain for stage in self.stages))
+
+    def with_recipe(self, recipe: Recipe) -> "Pipeline":
+        if self.stages and self.lineage()[0].recipe:  # these already say how to build it
+            return self
+        return dataclasses.replace(self, recipe=recipe)
 
     @functools.cached_property
-    def _step(self) -> Callable:
-        return _jitted_step(self)
+    def _code(self) -> "_Code":
+        if not self.is_certain:
+            return _Code(self)
+        # A suite lets its users register another env under the same name.
+        key = self._identity, self.innermost.structure()
+        return _SHARED_CODE.get(key, lambda: _Code(dataclasses.replace(self, is_inner=False)))
 
-    def _traced_step(
-        self, key: chex.PRNGKey, state: State, action: Action, params: Params
-    ) -> tuple:
+    def _marked_reset(self, state: PipelineState, step: TimeStep) -> tuple[PipelineState, TimeStep]:
+        if self.is_inner and self.autoresets:
+            step = step.replace(terminated=dataflow.mark(step.terminated, "reset"))
+        return state, step
+
+    @functools.cached_property
+    def _identity(self) -> Hashable:
+        if self.recipe:
+            return self.recipe.identity, self.spec
+        if self.parent:
+            return self.parent._identity, self.stages[-1].identity()
+        return SameObject(self.source), self.spec
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether only registered factories made it, and from plain data."""
+        recipe = self.recipe or (self.stages[-1].recipe if self.stages else None)
+        whole = bool(self.recipe or (self.parent and self.parent._is_plain))
+        return whole and recipe is not None and recipe.is_plain
+
+    @functools.cached_property
+    def _structure(self) -> Hashable:
+        def episode(key: chex.PRNGKey, action: Action) -> tuple:
+            state, first = self.runner.reset(key)
+            return first, self.runner.step(key, state, action), self.runner.restart(key, state)
+
+        with jax.core.eval_context():
+            action = abstract(self.spec.action, self.batch_shape)
+            return structure(jax.make_jaxpr(episode)(abstract_key(), action))
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self._identity)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Pipeline) or self._identity != other._identity:
+            return False
+        # The same function or object may have read other values when the other one was built.
+        return self.runner is other.runner or self._is_plain or self._structure == other._structure
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a pipeline is immutable; build another with jw.pipe")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.recipe:
+            return self.recipe.build, ()
+        if self.parent:
+            return Pipeline.then, (self.parent, self.stages[-1])
+        return Pipeline.of, (self.source,)
+
+    def __copy__(self) -> "Pipeline":
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+class _Code:
+    """A pipeline's jitted functions. They go when it goes, unless it is certain."""
+
+    def __init__(self, pipeline: Pipeline):
+        self._pipeline, self._runner = pipeline, pipeline.runner
+        # A state may move between meshes, and from training to frozen evaluation.
+        titles = [
+            stage.recipe.text(stage.recipe.factory.incidental) if stage.recipe else repr(stage)
+            for stage in pipeline.stages
+        ]
+        self._mark = " | ".join([pipeline.name, *titles])
+        self.reset, self.step, self.restart = map(jax.jit, (self._reset, self._step, self._restart))
+        self.derived = BoundedCache(16)
+
+    def _reset(self, key: chex.PRNGKey, params: Params, statistics: Mapping | None) -> tuple:
+        pipeline = self._pipeline
+        check_params(pipeline, params, unique_names(pipeline.stages))
+        if statistics is not None:
+            pipeline = pipeline.rebuilt(lambda stage, _: [stage.starting_from(statistics)])
+            if statistics and pipeline is self._pipeline:
+                raise ValueError(
+                    f"no stage uses these statistics; add {list(statistics)} to the pipeline"
+                )
+        return self._packed(*pipeline.runner.reset(typed_key(key), params))
+
+    def _step(self, key: chex.PRNGKey, state: State, action: Action, params: Params) -> tuple:
+        key, pipeline = typed_key(key), self._pipeline
+        layers = self._unpacked(key, state, params)
+        action = coerce(pipeline.spec.action, action, pipeline.batch_shape, "action")
+        return self._packed(*self._runner.step(key, layers, action, params))
+
+    def _restart(self, key: chex.PRNGKey, ended: State, params: Params) -> tuple:
         key = typed_key(key)
-        self._check_state(key, state, params)
-        layers, step = self.runner.step(key, state.layers, self._action(action), params)
-        return PipelineState(layers, self._mark), step
+        return self._packed(*self._runner.restart(key, self._unpacked(key, ended, params), params))
 
-    def _action(self, action: Action) -> Action:
-        if isinstance(action, PipelineState):
-            raise TypeError("the action is a state; the order is step(key, state, action)")
-        return coerce(self.spec.action, action, self.batch_shape, "action")
+    def _packed(self, layers: State, step: TimeStep) -> tuple[PipelineState, TimeStep]:
+        return PipelineState.pack(layers, self._mark), step
 
-    def _check_state(self, key: chex.PRNGKey, state: State, params: Params) -> None:
+    def _unpacked(self, key: chex.PRNGKey, state: State, params: Params) -> State:
         if not isinstance(state, PipelineState):
             problem = f"it is a {type(state).__name__}"
         elif state.pipeline != self._mark:
             problem = f"it belongs to {state.pipeline}"
         else:
-            expected, _ = jax.eval_shape(lambda *args: self._reset(*args, None), key, params)
+            expected, _ = jax.eval_shape(self.reset, key, params, None)
             problem = difference(expected.layers, state.layers) or ""
         if problem:
             raise ValueError(
                 f"this is not a state of {self._mark}: {problem}. Pass the state that this "
                 "pipeline's own reset or step returned, as in state, step = env.reset(key)"
             )
-
-    def _check_params(self, params: Params) -> None:
-        defaults = self.default_params
-        if isinstance(params, Mapping):
-            if any(place.name in params for place in places(self.stages)):
-                raise TypeError("these params are statistics; call reset(key, statistics=...)")
-            if not isinstance(defaults, Mapping | None):
-                raise TypeError("params cannot be a dict; pass env.default_params.replace(...)")
-        shapes = {path: self.batch_shape + np.shape(x) for path, x in named_leaves(defaults)}
-        for path, x in named_leaves(params) if self.num_envs else ():
-            if np.shape(x) == shapes.get(path):
-                raise ValueError(
-                    f"the param {path!r} has a value for each env, but a batch shares its params; "
-                    "use jw.randomize, or your own vmap over an env with jw.autoreset()"
-                )
-
-    def _identity(self) -> Hashable:
-        return self._key
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError("a pipeline is immutable; build another with jw.pipe")
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        from jaxwrap.pipeline.pipe import pipe
-
-        if self.parent:
-            return pipe, (self.lineage()[0], *self.stages)
-        return (self.recipe.build, ()) if self.recipe else (pipe, (self.source,))
-
-    def __repr__(self) -> str:
-        from jaxwrap.pipeline.describe import describe
-
-        return repr(describe(self))
-
-    def _repr_html_(self) -> str:
-        from jaxwrap.pipeline.describe import describe
-
-        return describe(self)._repr_html_()
-
-
-@functools.lru_cache(maxsize=64)
-def _jitted_step(pipeline: Pipeline) -> Callable:
-    """One function for all equal pipelines. A static argument would be hashed on every call."""
-    return jax.jit(functools.partial(Pipeline._traced_step, pipeline))
+        return state.unpack()

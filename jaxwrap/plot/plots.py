@@ -13,8 +13,7 @@ import numpy as np
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Env
-from jaxwrap.core.recipe import blame
-from jaxwrap.pipeline.describe import stages_of
+from jaxwrap.core.errors import blame
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.plot.frames import IMAGE, as_rgb, black_and_white, one_env, space_of_steps
 from jaxwrap.plot.taps import observe_stages
@@ -61,10 +60,10 @@ def plot_stages(
     """
     with blame("plot_stages"):
         options.whole("num_steps", num_steps, least=0)
-        titles, lineage = zip(*stages_of(pipe(env)))
+        titles, lineage = zip(*pipe(env).titled_lineage())
         chosen = _fields_of_each([after.spec.observation for after in lineage], fields)
         key = jax.random.key(0) if key is None else typed_key(key)
-        observations = observe_stages(lineage, key, num_steps, statistics)
+        observations = observe_stages(pipe(env), key, num_steps, statistics)
     columns = [
         [_Panel(field.path, field.space, leaves[field.position]) for field in own]
         for own, leaves in zip(chosen, map(jax.tree.leaves, observations))

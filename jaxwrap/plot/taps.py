@@ -1,6 +1,6 @@
 """What each stage of a running pipeline passes on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import chex
@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from flax import struct
 
-from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.transform import Memory, Transform
-from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.core.env import TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.state import nodes
 from jaxwrap.run.rollout import rollout
@@ -25,12 +26,11 @@ def _remember(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> 
 
 
 def observe_stages(
-    lineage: Sequence[Pipeline], key: chex.PRNGKey, num_steps: int, statistics: Mapping | None
+    env: Pipeline, key: chex.PRNGKey, num_steps: int, statistics: Mapping | None
 ) -> list[Any]:
     """The first env's observation after each stage, all from one run, so that they agree."""
-    bare, *later = lineage
     tap = Transform(obs_fn=_remember)
-    env = pipe(bare, tap, *(stage for after in later for stage in (after.stages[-1], tap)))
+    env = env.rebuilt(lambda stage, _: [stage, tap] if stage.shown else [], first=[tap])
     reset_key, key = jax.random.split(key)
     state, step = env.reset(reset_key, statistics=statistics)
     if num_steps:

@@ -8,7 +8,7 @@ import pathlib
 
 import jax
 
-from jaxwrap.core.recipe import blame
+from jaxwrap.core.errors import blame
 from jaxwrap.plot.frames import IMAGE, as_rgb, black_and_white, one_env, space_of_steps
 from jaxwrap.run.rollout import Trajectory
 from jaxwrap.spaces.fields import Fields, resolve

@@ -9,44 +9,18 @@ import jax
 import jax.numpy as jnp
 
 from jaxwrap._compiler import tracing
-from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.recipe import blame
-from jaxwrap.core.stage import Stage, places, stage_name
-from jaxwrap.core.transform import Transform, TypedTransform, blank_step, chain, unchained
-from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.core.env import TimeStep, blank_step
+from jaxwrap.core.errors import blame
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import TypedTransform
+from jaxwrap.run.offline import as_transform, stages_of
 from jaxwrap.run.rollout import Trajectory
 from jaxwrap.spaces import Box, Space, infer
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.values import coerce, pair_up
 
 _FLAG = Box(dtype=bool)
-
-
-def as_transform(stages: Any, statistics: Mapping | None = None) -> Transform:
-    """The preprocessing of a pipeline, or of a list of stages, as one triple with fixed statistics.
-
-    Stages that only batch, reset or randomise the env are left out.
-
-    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.frame_stack(2))
-    >>> env = jw.pipe(env, jw.vectorize(8), jw.normalize_observation())
-    >>> prepare = jw.as_transform(env, jw.statistics(env.reset(key)[0]))
-    >>> prepare.spec_fn(jw.make("CartPole-v1").spec).observation
-    Box(-10, 10, (2, 4), float32)
-    """
-    stages, parts = _stages(stages), []
-    for index, (stage, place) in enumerate(zip(stages, places(stages))):
-        if isinstance(stage, Transform):
-            parts.append(stage)
-        elif isinstance(stage, Stage) and stage.fixed:
-            if statistics is None:
-                raise ValueError(f"{stage} needs statistics=jw.statistics(state)")
-            parts.append(stage.fixed(place._replace(saved=statistics)))
-        elif not isinstance(stage, Stage) or stage.preprocesses:
-            raise ValueError(
-                f"{stage_name(stage)} steps the env, so it cannot be part of a transform; "
-                f"pass the stages after it, env.stages[{index + 1}:]"
-            )
-    return chain(*parts)
 
 
 def apply(
@@ -72,13 +46,7 @@ def apply(
     if not isinstance(spec, Spec):
         raise TypeError("apply: the second argument is the spec of the recorded env, env.spec")
     with blame("apply"):
-        return _apply(tuple(_stages(transform)), spec, time_axis, data, statistics, key)
-
-
-def _stages(stages: Any) -> list:
-    if isinstance(stages, Pipeline):
-        stages = stages.stages
-    return unchained(stages if isinstance(stages, list | tuple) else [stages])
+        return _apply(tuple(stages_of(transform)), spec, time_axis, data, statistics, key)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -191,7 +159,7 @@ def _looks_back(bound: TypedTransform) -> bool:
 
     def observation(step_without_observation: TimeStep) -> Any:
         whole = step_without_observation.replace(observation=step.observation)
-        return bound.observe(jax.random.key(0), bound.mould.state, whole)[1].observation
+        return bound.observe(jax.random.key(0), bound.types.state, whole)[1].observation
 
     return bool(tracing.reads(observation, step_without_observation=step))
 
@@ -219,19 +187,21 @@ def _advance(
 
 def _transition(bound: TypedTransform, key: chex.PRNGKey, record: dict) -> dict:
     _, first = bound.begin(jax.random.fold_in(key, 2), record["observation"])
-    return _advance(bound, key, bound.mould.state, record)[1] | {"observation": first}
+    return _advance(bound, key, bound.types.state, record)[1] | {"observation": first}
 
 
 def _replay(bound: TypedTransform, keys: chex.PRNGKey, records: dict) -> dict:
     def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, dict]:
         (memory, last_key, last), (key, record) = carry, inputs
         memory, seen = bound.observe(last_key, memory, _step_of(last, record["observation"]))
-        fresh = bound.begin(jax.random.fold_in(key, 2), record["observation"])
-        memory, observation = jax.tree.map(
-            lambda new, old: jnp.where(last["done"], new, old), fresh, (memory, seen.observation)
+        memory, observation = bound.begin_if(
+            last["done"],
+            jax.random.fold_in(key, 2),
+            record["observation"],
+            (memory, seen.observation),
         )
         memory, out = _advance(bound, key, memory, record)
-        return (bound.mould.fit_state(memory), key, record), out | {"observation": observation}
+        return (bound.types.fit_state(memory), key, record), out | {"observation": observation}
 
     before = jax.tree.map(lambda x: jnp.zeros_like(x[0]), records) | {"done": jnp.array(True)}
     memory, _ = bound.begin(jax.random.key(0), before["observation"])

@@ -13,7 +13,7 @@ from flax import struct
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
-from jaxwrap.core.recipe import blame
+from jaxwrap.core.errors import blame
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces.sampling import typed_key
 
@@ -99,7 +99,7 @@ def _rollout(
     def advance(loop: tuple, inputs: tuple) -> tuple[tuple, Trajectory]:
         (state, before, carry), (_, (policy_key, env_key)) = loop, inputs
         if policy is None:
-            action, extras = env.sample_action(policy_key), None
+            action, extras = env.sample_action(policy_key, before.observation), None
         else:
             carry, action, extras = _act(policy, carry, policy_key, before)
         state, after = env.step(env_key, state, action, params)

@@ -6,20 +6,23 @@ import jax.numpy as jnp
 
 from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep, Wrapper
-from jaxwrap.core.layers import transformed
-from jaxwrap.core.recipe import register
-from jaxwrap.core.stage import Place, Stage, require_single
-from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.stage import StageContext, require_single
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.core.wrapper import Wrapper
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Discrete
 from jaxwrap.spaces.fields import has
-from jaxwrap.stages.frames import FRAMES, play, warm_up
+from jaxwrap.stages.base import WrapperStage
+from jaxwrap.stages.frames import FRAMES, MOST_FRAMES, play, warm_up
 from jaxwrap.stages.noop import NoopReset
 from jaxwrap.stages.skip import FrameSkip, with_frames
 from jaxwrap.transforms import image
 
 
-@register
+@builtin
 def atari_preprocessing(
     frame_skip: int = 4,
     noop_max: int = 30,
@@ -27,7 +30,7 @@ def atari_preprocessing(
     grayscale: bool = True,
     *,
     fire: bool | None = None,
-) -> Stage:
+) -> WrapperStage:
     """No-op starts, frame skip, gray, a maximum over two frames, and a resize.
 
     A drop in `info["lives"]` stops the skip and sets `info["life_lost"]`, but the episode
@@ -37,26 +40,27 @@ def atari_preprocessing(
     >>> jw.pipe(jw.make("ale/Breakout"), jw.atari_preprocessing()).spec.observation
     Box(0, 255, (84, 84, 1), uint8)
     """
-    options.whole("frame_skip", frame_skip)
-    options.whole("noop_max", noop_max, least=0)
+    options.whole("frame_skip", frame_skip, most=MOST_FRAMES)
+    options.whole("noop_max", noop_max, least=0, most=MOST_FRAMES)
     options.whole("screen_size", screen_size)
 
-    def wrap(env: Env, place: Place) -> Env:
-        def part(name: str) -> Place:
-            return Place(f"{place.name}/{name}")
-
+    def wrap(env: Env, context: StageContext) -> Env:
         require_single(env, "it steps the inner env")
         has_fire = len(env.action_meanings) >= 3 and env.action_meanings[1] == "FIRE"
-        env = NoopReset(env, part("noop"), noop_max, action=0)
+        env = NoopReset(env, context.part("noop"), noop_max, action=0)
         if grayscale and has(env.spec.observation, image.rgb("channels_last")):
-            env = transformed(env, image.grayscale(), place)
-        env = transformed(env, Transform(obs_fn=_watch_lives), place)
-        env = FrameSkip(env, part("skip"), frame_skip, True, lambda step: step.info["life_lost"])
-        if has_fire if fire is None else fire:
-            env = _PressFire(env, part("fire"))
-        return transformed(env, image.resize(screen_size, screen_size), place)
+            env = image.grayscale().wrap(env, context.part("gray"))
+        env = Transform(obs_fn=_watch_lives).wrap(env, context.part("lives"))
+        skipping = FrameSkip(env, context.part("skip"), frame_skip, True, _lost_a_life)
+        presses = has_fire if fire is None else fire
+        env = _PressFire(env, skipping, context.part("fire")) if presses else skipping
+        return image.resize(screen_size, screen_size).wrap(env, context.part("resize"))
 
-    return Stage(wrap)
+    return WrapperStage(wrap)
+
+
+def _lost_a_life(step: TimeStep) -> jax.Array:
+    return step.info["life_lost"]
 
 
 def _watch_lives(spec: Spec, key: chex.PRNGKey, before: Memory, step: TimeStep) -> tuple:
@@ -66,31 +70,29 @@ def _watch_lives(spec: Spec, key: chex.PRNGKey, before: Memory, step: TimeStep) 
 
 
 class _PressFire(Wrapper):
-    """Plays actions 1 and 2, one frame each, whenever a life begins."""
+    """Steps as `skipping` does, but plays actions 1 and 2 for a frame each when a life begins."""
 
-    def __init__(self, env: FrameSkip, place: Place):
+    def __init__(self, env: Env, skipping: FrameSkip, context: StageContext):
         super().__init__(env)
-        self.skipping, self.frames, self.place = env, env.env, place
-        self.spec = with_frames(self.frames.spec, env.skip + 2)
+        self.skipping, self.own_key = skipping, context.key
+        self.spec = with_frames(self.env.spec, skipping.skip + 2)
         action = self.spec.action
         if not isinstance(action, Discrete) or action.shape or action.n < 3:
             raise ValueError(f"cannot press actions 1 and 2 of {action}; pass fire=False")
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
-        keys = jax.random.split(self.place.key(key), 3)
-        state, step = warm_up(
-            self.frames, keys, self.frames.reset(key, params), self._press, params
-        )
+        keys = jax.random.split(self.own_key(key), 3)
+        state, step = warm_up(self.env, keys, self.env.reset(key, params), self._press, params)
         return state, self.skipping.first_step(step)
 
     def step(
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[State, TimeStep]:
-        state, step = self.env.step(key, state, action, params)
+        state, step = self.skipping.step(key, state, action, params)
 
         def fire() -> tuple[State, TimeStep]:
-            keys = jax.random.split(self.place.key(key), 2)
-            following, after, count = play(self.frames, keys, state, self._press, params)
+            keys = jax.random.split(self.own_key(key), 2)
+            following, after, count = play(self.env, keys, state, self._press, params)
             info = after.info | {FRAMES: step.info[FRAMES] + count, "life_lost": jnp.array(True)}
             reward = jax.tree.map(jnp.add, step.reward, after.reward)
             return following, after.replace(reward=reward, info=info)

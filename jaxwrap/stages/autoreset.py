@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jaxwrap._compiler.hints import with_hints
 from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
-from jaxwrap.core.layers import Transparent
-from jaxwrap.core.recipe import register
-from jaxwrap.core.stage import Stage, require_single
+from jaxwrap.core.stage import StageContext, require_single
+from jaxwrap.core.wrapper import Batching
+from jaxwrap.pipeline.registry import builtin
+from jaxwrap.stages.base import SimulationStage, WrapperStage
 
 
-@register
-def autoreset() -> Stage:
+@builtin
+def autoreset() -> WrapperStage:
     """Start a new episode in the step that ends one.
 
     `observation` is then the new episode's first and `final_observation` the old one's last.
@@ -27,13 +28,13 @@ def autoreset() -> Stage:
     (True, 0)
     """
 
-    def wrap(env: Env, place: object) -> Env:
+    def wrap(env: Env, context: StageContext) -> Env:
         if env.autoresets:
             raise ValueError("this env resets itself already, as vectorize does; remove this stage")
         require_single(env, "it resets one environment")
         return AutoReset(env)
 
-    return Stage(wrap, batching=True, preprocesses=False)
+    return SimulationStage(wrap)
 
 
 def child(key: chex.PRNGKey, index: chex.Numeric, count: int) -> chex.PRNGKey:
@@ -43,11 +44,8 @@ def child(key: chex.PRNGKey, index: chex.Numeric, count: int) -> chex.PRNGKey:
     return jax.random.split(key, count)[index]
 
 
-class AutoReset(Transparent):
+class AutoReset(Batching):
     autoresets = True
-
-    def around(self, env: Env) -> "AutoReset":
-        return AutoReset(env)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         state, step = self.env.reset(key, params)
@@ -65,11 +63,10 @@ class AutoReset(Transparent):
         ended, step = self.env.step(child(make_key(), 0, 2), state, action, params)
 
         def fresh() -> tuple[State, chex.ArrayTree]:
-            state, first = self.env.reset(child(make_key(), 1, 2), params)
+            state, first = self.env.restart(child(make_key(), 1, 2), ended, params)
             return state, first.observation
 
         # Blanking what is about to be replaced makes the copy in one fused pass.
         kept = jax.tree.map(lambda x: jnp.where(step.done, jnp.zeros_like(x), x), step.observation)
         state, observation = replace_where(step.done, fresh, (ended, kept))
-        step = step.replace(observation=observation, final=step.observation)
-        return self.env.carry_over(ended, state), step
+        return state, step.replace(observation=observation, final=step.observation)

@@ -12,6 +12,8 @@ from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.transforms.leafwise import with_leaves
 
 FRAMES = "num_env_frames"
+MOST_FRAMES = 100_000
+"""In one step or one warm-up."""
 
 
 def play(
@@ -72,9 +74,9 @@ def warm_up(
     params: Params,
     stop: Callable[[jax.Array, TimeStep], Any] = lambda index, step: False,
 ) -> tuple[State, TimeStep]:
-    """Play frames that precede an episode. If they end it, reset again with the last key."""
+    """Play frames that precede an episode. If they end it, start again with the last key."""
     state, first = start
     state, step, _ = play(env, keys[:-1], state, action_at, params, stop)
     info = step.info | ({FRAMES: first.info[FRAMES]} if FRAMES in first.info else {})
     played = state, first.replace(observation=step.observation, info=info)
-    return replace_where(step.done, lambda: env.reset(keys[-1], params), played)
+    return replace_where(step.done, lambda: env.restart(keys[-1], state, params), played)

@@ -1,7 +1,7 @@
 """Normalising with statistics that the whole batch shares."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import chex
@@ -11,17 +11,23 @@ import numpy as np
 from flax import serialization, struct
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Layer, Params, Spec, State, Stateful, TimeStep
-from jaxwrap.core.recipe import register
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.errors import NeedsBatch
+from jaxwrap.core.recipe import Recipe, SameObject
 from jaxwrap.core.settled import difference
-from jaxwrap.core.stage import GoesAfter, Place, Stage
-from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.stage import Stage, StageContext
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.core.wrapper import Layer, Stateful
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.registry import builtin_with
 from jaxwrap.pipeline.state import nodes
 from jaxwrap.spaces import Box
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, resolve
+from jaxwrap.stages.base import CallableStage
 from jaxwrap.stages.moments import Moments
 from jaxwrap.transforms.leafwise import leaves_of, with_leaves
 
@@ -31,30 +37,30 @@ Statistics = dict[str, dict[str, Moments]]
 """Moments by stage name, then by field path, such as `"observation/joints"`."""
 
 
-@register
+@builtin_with(incidental=("frozen",))
 def normalize_observation(
     clip: float | None = 10.0, *, fields: Fields = None, frozen: bool = False
-) -> Stage:
+) -> CallableStage:
     """Subtract a running mean, divide by a running standard deviation, and clip.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
     >>> round(float(env.reset(key)[1].observation.std()), 3)
     1.0
     """
-    return _Normalizer("observation", fields, clip, None, frozen).stage()
+    return _Normalizer("observation", fields, clip, None, frozen)
 
 
-@register
+@builtin_with(incidental=("frozen",))
 def normalize_reward(
     gamma: float = 0.99, clip: float | None = 10.0, *, frozen: bool = False
-) -> Stage:
+) -> CallableStage:
     """Divide rewards by the running standard deviation of their discounted sum, and clip.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.vectorize(64), jw.normalize_reward()).spec.reward
     Box(-10, 10, (), float32)
     """
     options.fraction("gamma", gamma)
-    return _Normalizer("reward", None, clip, gamma, frozen).stage()
+    return _Normalizer("reward", None, clip, gamma, frozen)
 
 
 def statistics(state: State) -> Statistics:
@@ -72,7 +78,7 @@ def statistics(state: State) -> Statistics:
     return {tracked.name: tracked.moments for tracked in found}
 
 
-def freeze(env: Pipeline) -> Pipeline:
+def freeze(env: Env) -> Pipeline:
     """The same pipeline, but its statistics never change. Give them to `reset`.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
@@ -82,14 +88,13 @@ def freeze(env: Pipeline) -> Pipeline:
     >>> float(jw.statistics(state)["normalize_observation"]["observation"].count[0])
     64.0
     """
-
-    def frozen(stage: Any) -> Any:
-        if isinstance(stage, Stage) and stage.fixed and stage.recipe:
-            return stage.recipe.build(frozen=True)
-        return stage
-
     env = pipe(env)
-    return pipe(env.lineage()[0], *map(frozen, env.stages))
+
+    def frozen(stage: Stage, _: Pipeline) -> list[Stage]:
+        is_live = isinstance(stage, _Normalizer) and not stage.frozen
+        return [stage.recipe.build(frozen=True) if is_live and stage.recipe else stage]
+
+    return env.cached("frozen", lambda: env.rebuilt(frozen))
 
 
 class _Tracked(struct.PyTreeNode):
@@ -98,22 +103,45 @@ class _Tracked(struct.PyTreeNode):
     name: str = struct.field(pytree_node=False)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Normalizer:
-    """Which fields are normalised and how, apart from where the statistics come from."""
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Normalizer(CallableStage):
+    """Which fields are normalised and how, and the `saved` statistics to start from."""
 
     part: str
     fields: Fields
     clip: float | None
     gamma: float | None
     frozen: bool
+    saved: Mapping | None = None
 
-    def stage(self) -> Stage:
-        if self.clip is not None and not self.clip > 0:
-            raise ValueError(f"clip must be positive, or None for no clipping; got {self.clip}")
-        return Stage(
-            lambda env, place: _Normalized(env, self, place), fixed=self.fixed, frozen=self.frozen
-        )
+    def __post_init__(self) -> None:
+        if self.clip is not None and not (isinstance(self.clip, int | float) and self.clip > 0):
+            raise ValueError(f"clip must be positive, or None for no clipping; got {self.clip!r}")
+
+    def wrap(self, env: Env, context: StageContext) -> Env:
+        return _Normalized(env, self, context.name)
+
+    def starting_from(self, statistics: Mapping | None) -> Stage:
+        if statistics is None:
+            if self.frozen:
+                raise ValueError(
+                    f"{self} has nothing to normalise with; "
+                    "call reset(key, statistics=jw.statistics(training_state))"
+                )
+            return self
+        started = dataclasses.replace(self, saved=statistics)
+        return started.with_recipe(self.recipe) if self.recipe else started
+
+    @property
+    def is_certain(self) -> bool:
+        return self.saved is None and super().is_certain
+
+    def identity(self) -> Hashable:
+        return super().identity(), SameObject(self.saved)
+
+    def with_recipe(self, recipe: Recipe) -> Stage:
+        # Its statistics keep their name, whatever factory returns it.
+        return self if self.recipe else super().with_recipe(recipe)
 
     def chosen(self, spec: Spec) -> dict[str, Field]:
         fields = resolve(getattr(spec, self.part), self.fields, NUMBERS, blocks=True)
@@ -144,61 +172,73 @@ class _Normalizer:
                 leaves[field.position] = x if field.mask is None else jnp.where(field.mask, x, raw)
         return jax.tree.unflatten(jax.tree.structure(space), leaves)
 
-    def moments(self, spec: Spec, place: Place) -> dict[str, Moments]:
+    def moments(self, spec: Spec, name: str) -> dict[str, Moments]:
         """The moments to start from. Saved ones may be the plain dicts of a checkpoint."""
-        empty = {name: Moments.empty(field.space) for name, field in self.chosen(spec).items()}
-        if place.saved is None:
+        empty = {path: Moments.empty(field.space) for path, field in self.chosen(spec).items()}
+        if self.saved is None:
             return empty
-        if not isinstance(place.saved, Mapping) or place.name not in place.saved:
+        if not isinstance(self.saved, Mapping) or name not in self.saved:
             raise ValueError(
-                f"the statistics have no entry {place.name!r}; pass jw.statistics(state) "
+                f"the statistics have no entry {name!r}; pass jw.statistics(state) "
                 "from a pipeline that has this stage"
             )
         given = {
             path: moments if isinstance(moments, Mapping) else vars(moments)
-            for path, moments in place.saved[place.name].items()
+            for path, moments in self.saved[name].items()
         }
         saved = jax.tree.map(jnp.asarray, given, is_leaf=lambda node: isinstance(node, list))
         if problem := difference(serialization.to_state_dict(empty), saved):
             raise ValueError(
-                f"the statistics of {place.name} do not fit: {problem}. Use the stages that "
+                f"the statistics of {name} do not fit: {problem}. Use the stages that "
                 "came before it in training, and statistics without a seed axis"
             )
         restored = serialization.from_state_dict(empty, saved)
         return jax.tree.map(lambda new, old: new.astype(old.dtype), restored, empty)
 
-    def fixed(self, place: Place) -> Transform:
+    def without_env(self, context: StageContext) -> Transform:
+        if self.saved is None:
+            raise ValueError(f"{self} needs statistics=jw.statistics(state)")
+
         def spec_fn(spec: Spec) -> Spec:
-            jax.eval_shape(lambda: self.moments(spec, place))
+            jax.eval_shape(lambda: self.moments(spec, context.name))
             return self.spec_fn(spec)
 
         def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
-            value = self.apply(spec, self.moments(spec, place), getattr(step, self.part))
+            value = self.apply(spec, self.moments(spec, context.name), getattr(step, self.part))
             return memory, step.replace(**{self.part: value})
 
         return Transform(spec_fn, obs_fn)
 
 
 class _Normalized(Stateful):
-    def __init__(self, env: Env, normalizer: _Normalizer, place: Place):
+    def __init__(self, env: Env, normalizer: _Normalizer, name: str):
         if env.num_envs is None:
-            raise GoesAfter(
+            raise NeedsBatch(
                 "its statistics span a batch (of one, if you like), so it goes after vectorize"
             )
         super().__init__(env)
-        self.normalizer, self.place = normalizer, place
+        self.normalizer, self.name = normalizer, name
         self.spec = normalizer.spec_fn(env.spec)
         self.chosen = normalizer.chosen(env.spec)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
-        inner, step = self.env.reset(key, params)
-        moments = self.normalizer.moments(self.env.spec, self.place)
+        moments = self.normalizer.moments(self.env.spec, self.name)
+        return self._begin(moments, *self.env.reset(key, params))
+
+    def restart(
+        self, key: chex.PRNGKey, ended: Layer, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        return self._begin(ended.memory.moments, *self.env.restart(key, ended.inner, params))
+
+    def _begin(
+        self, moments: dict[str, Moments], inner: State, step: TimeStep
+    ) -> tuple[Layer, TimeStep]:
         if self.normalizer.gamma is None:
-            return self._observe(inner, _Tracked(moments, None, self.place.name), step)
+            return self._observe(inner, _Tracked(moments, None, self.name), step)
         reward = jax.tree.map(
             lambda x: jnp.zeros(self.batch_shape + x.shape, x.dtype), self.spec.reward
         )
-        tracked = _Tracked(moments, jax.tree.leaves(reward), self.place.name)
+        tracked = _Tracked(moments, jax.tree.leaves(reward), self.name)
         return Layer(inner, tracked), step.replace(reward=reward)
 
     def step(

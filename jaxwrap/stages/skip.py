@@ -8,22 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxwrap._compiler.pinned import Pinned
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep, Wrapper
-from jaxwrap.core.recipe import register
-from jaxwrap.core.stage import Place, Stage, require_single
-from jaxwrap.core.transform import blank_step
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep, blank_step
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.stage import StageContext, require_single
+from jaxwrap.core.wrapper import Wrapper
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
 from jaxwrap.spaces.fields import NUMBERS, Fields, Kind, has, resolve
-from jaxwrap.stages.frames import FRAMES, play, sum_dtype
+from jaxwrap.stages.base import WrapperStage
+from jaxwrap.stages.frames import FRAMES, MOST_FRAMES, play, sum_dtype
 
 _IMAGES = Kind("image", lambda leaf: NUMBERS.suits(leaf) and leaf.ndim >= 2)
 
 
-@register
+@builtin
 def frame_skip(
     skip: int, max_pool: bool | Fields = False, stop_when: Callable[[TimeStep], Any] | None = None
-) -> Stage:
+) -> WrapperStage:
     """Repeat each action `skip` times, or until the episode ends or `stop_when(step)`.
 
     Rewards are summed, and `info["num_env_frames"]` counts the frames. `max_pool` takes the
@@ -34,24 +37,29 @@ def frame_skip(
     >>> float(step.reward), int(step.info["num_env_frames"])
     (4.0, 4)
     """
-    options.whole("skip", skip)
-    return Stage(lambda env, place: FrameSkip(env, place, skip, max_pool, stop_when))
+    options.whole("skip", skip, most=MOST_FRAMES)
+    return WrapperStage(lambda env, context: FrameSkip(env, context, skip, max_pool, stop_when))
 
 
 class FrameSkip(Wrapper):
     def __init__(
-        self, env: Env, place: Place, skip: int, max_pool: Fields, stop_when: Callable | None
+        self,
+        env: Env,
+        context: StageContext,
+        skip: int,
+        max_pool: Fields,
+        stop_when: Callable | None,
     ):
         require_single(env, "it steps the inner env")
         super().__init__(env)
-        self.place, self.skip, self.stop_when = place, skip, stop_when
+        self.own_key, self.skip = context.key, skip
         self.pooled, observation = [], env.spec.observation
         if max_pool:
             fields = None if max_pool is True else max_pool
             kind = _IMAGES if fields is None and has(observation, _IMAGES) else NUMBERS
             self.pooled = [field.position for field in resolve(observation, fields, kind)]
-        jax.eval_shape(lambda: self._stop(0, blank_step(env.spec)))
-        self.spec = with_frames(env.spec, skip)
+        self.stop_when = stop_when and context.once(lambda: _pinned(stop_when, env.spec))
+        self.spec = with_frames(env.spec if stop_when else env.spec.with_repeats(skip), skip)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         state, step = self.env.reset(key, params)
@@ -64,14 +72,21 @@ class FrameSkip(Wrapper):
     def step(
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[State, TimeStep]:
-        keys = jax.random.split(self.place.key(key), self.skip).at[0].set(key)
+        keys = jax.random.split(self.own_key(key), self.skip).at[0].set(key)
         state, step, count = play(
             self.env, keys, state, lambda _: action, params, self._stop, self.pooled
         )
         return state, step.replace(info=step.info | {FRAMES: count})
 
     def _stop(self, index: Any, step: TimeStep) -> Any:
-        return self.stop_when is not None and options.one_flag("stop_when", self.stop_when(step))
+        return self.stop_when is not None and self.stop_when(step)
+
+
+def _pinned(stop_when: Callable[[TimeStep], Any], spec: Spec) -> Pinned:
+    pinned = Pinned(lambda step: options.one_flag("stop_when", stop_when(step)), "stop_when")
+    jax.eval_shape(lambda: pinned(blank_step(spec)))
+    pinned.seal()
+    return pinned
 
 
 def with_frames(spec: Spec, most: int) -> Spec:

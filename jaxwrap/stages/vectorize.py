@@ -11,14 +11,19 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
-from jaxwrap.core.layers import Transparent
-from jaxwrap.core.recipe import register
-from jaxwrap.core.stage import Stage
+from jaxwrap.core.stage import StageContext
+from jaxwrap.core.wrapper import Batching
+from jaxwrap.pipeline.registry import builtin_with
 from jaxwrap.stages.autoreset import AutoReset, child
+from jaxwrap.stages.base import SimulationStage, WrapperStage
 
 
-@register
-def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -> Stage:
+def _without_mesh(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name != "mesh"}
+
+
+@builtin_with(incidental=("mesh",), saved_as=_without_mesh)
+def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -> WrapperStage:
     """Run `num_envs` environments as one batch, each resetting itself when it finishes.
 
     It draws what `vmap` over `split(key, num_envs)` draws, on any number of devices. `mesh`
@@ -28,7 +33,7 @@ def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -
     >>> env.reset(key)[1].observation.shape, env.spec.observation.shape
     ((1024, 4), (4,))
     """
-    options.whole("num_envs", num_envs)
+    options.whole("num_envs", num_envs, most=2**28)
     if mesh is not None:
         if not isinstance(mesh, Mesh):
             raise TypeError('mesh must be a Mesh, such as jax.make_mesh((devices,), ("envs",))')
@@ -40,28 +45,33 @@ def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -
         # With automatic axes, the caller's own code needs no sharding annotations.
         mesh = Mesh(mesh.devices, mesh.axis_names)
 
-    def wrap(env: Env, place: object) -> Env:
+    def wrap(env: Env, context: StageContext) -> Env:
         if env.num_envs is not None:
             raise ValueError("this env is a batch already; for more axes, such as seeds, use vmap")
         return Vectorized(
             AutoReset(env) if autoreset and not env.autoresets else env, num_envs, mesh
         )
 
-    return Stage(wrap, batching=True, preprocesses=False)
+    return SimulationStage(wrap)
 
 
-class Vectorized(Transparent):
+class Vectorized(Batching):
     num_envs: int
 
     def __init__(self, env: Env, num_envs: int, mesh: Mesh | None):
         super().__init__(env)
         self.num_envs, self.mesh = num_envs, mesh
 
-    def around(self, env: Env) -> "Vectorized":
-        return Vectorized(env, self.num_envs, self.mesh)
-
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         return self._each(lambda make_key, params: self.env.reset(make_key(), params), key, params)
+
+    def restart(
+        self, key: chex.PRNGKey, ended: State, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        def restart(make_key: Callable, params: Params, ended: State) -> tuple:
+            return self.env.restart(make_key(), ended, params)
+
+        return self._each(restart, key, params, ended)
 
     def step(
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None

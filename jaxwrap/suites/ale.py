@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, Spec, TimeStep
+from jaxwrap.core.env import Action, Env, Params, TimeStep
+from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete

@@ -8,14 +8,12 @@ import jax
 import numpy as np
 
 from jaxwrap._compiler.tracing import abstract_key
-from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete, Space
 from jaxwrap.suites.common import emitted_space, require_known, with_changes
-
-# DeepSea's own `step` keeps these counters when it resets.
-_LIFETIME_COUNTERS = ("total_bad_episodes", "denoised_return")
 
 
 def names() -> list[str]:
@@ -43,7 +41,9 @@ def from_gymnax(env: Any, params: Params = None) -> Pipeline:
         raise TypeError(
             "gymnax.make returns (env, params); call jw.from_gymnax(*gymnax.make(name))"
         )
-    return pipe(Gymnax(env, params))
+    from gymnax.environments import bsuite
+
+    return pipe((DeepSea if isinstance(env, bsuite.DeepSea) else Gymnax)(env, params))
 
 
 def from_gymnax_space(space: Any) -> Space:
@@ -88,7 +88,13 @@ class Gymnax(Env):
         truncated = self.env.is_truncated(state, params)
         return state, TimeStep(observation, reward, terminated, truncated, info)
 
-    def carry_over(self, ended: State, fresh: State) -> State:
-        if all(hasattr(ended, name) for name in _LIFETIME_COUNTERS):
-            return fresh.replace(**{name: getattr(ended, name) for name in _LIFETIME_COUNTERS})
-        return fresh
+
+class DeepSea(Gymnax):
+    """Its own `step` keeps two counters when it resets."""
+
+    def restart(
+        self, key: chex.PRNGKey, ended: State, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        fresh, first = self.reset(key, params)
+        kept = {name: getattr(ended, name) for name in ("total_bad_episodes", "denoised_return")}
+        return fresh.replace(**kept), first

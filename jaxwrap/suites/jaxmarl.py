@@ -12,7 +12,8 @@ import jax.numpy as jnp
 
 from jaxwrap._compiler.lanes import replace_where
 from jaxwrap._compiler.tracing import abstract_key
-from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Discrete

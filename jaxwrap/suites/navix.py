@@ -6,7 +6,8 @@ import chex
 import jax
 
 from jaxwrap._compiler.tracing import abstract_key
-from jaxwrap.core.env import Action, Env, Params, Spec, State, TimeStep
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete

@@ -1,15 +1,16 @@
 """Environments by name."""
 
+import dataclasses
 import importlib
 from typing import Any
 
 import jax
 
 from jaxwrap.core.env import Params
-from jaxwrap.core.recipe import register
 from jaxwrap.envs.arm import ArmParams, PlanarArm
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.registry import builtin_with
 from jaxwrap.suites import gymnax
 from jaxwrap.suites.common import require_known, with_changes
 
@@ -20,7 +21,15 @@ SUITES = (
 )
 
 
-@register
+def _params_as_changes(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A params object is saved as the dict of changes that `make` also takes."""
+    params = arguments["params"]
+    if dataclasses.is_dataclass(params):
+        params = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    return arguments | {"params": params}
+
+
+@builtin_with(incidental=("params",), saved_as=_params_as_changes)
 @jax.core.eval_context()  # suites compute their spaces with JAX, which a caller's jit would trace
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     """An env by name: `"PlanarArm"`, a gymnax name, or `"suite/name"`. It does not reset itself.

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.recipe import register
-from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.core.env import TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Leaf
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields, resolve
@@ -20,7 +22,7 @@ from jaxwrap.transforms.image import images, mixed_along, spatial_axes
 from jaxwrap.transforms.leafwise import Choose, fit_to, leaves_of, with_leaves
 
 
-@register
+@builtin
 def random_crop(
     fraction: float = 0.8,
     shared: bool = True,
@@ -54,7 +56,7 @@ def random_crop(
     return _per_episode(images(fields, channel_order), shared, outer, cut)
 
 
-@register
+@builtin
 def random_flip(
     up_down: float = 0.5,
     left_right: float = 0.5,
@@ -110,7 +112,7 @@ def _per_episode(choose: Choose, shared: bool, outer: Callable, change: Callable
     return Transform(spec_fn, obs_fn)
 
 
-@register
+@builtin
 def add_noise(std: Any, *, fields: Fields = None) -> Transform:
     """Add fresh Gaussian noise to the observation in every step. Its bounds open up.
 

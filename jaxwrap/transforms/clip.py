@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
 from jaxwrap.spaces.bounds import constant
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields
 from jaxwrap.transforms.leafwise import Plan, fit_to, leafwise, selecting
 
 
-@register
+@builtin
 def clip_observation(low: Any = None, high: Any = None, *, fields: Fields = None) -> Transform:
     """Clip the observation to either bound or both.
 
@@ -26,7 +26,7 @@ def clip_observation(low: Any = None, high: Any = None, *, fields: Fields = None
     return leafwise("observation", selecting(fields, NUMBERS, blocks=True), _clipping(low, high))
 
 
-@register
+@builtin
 def clip_reward(low: Any = None, high: Any = None, *, fields: Fields = None) -> Transform:
     """Clip the reward to either bound or both.
 
@@ -36,7 +36,7 @@ def clip_reward(low: Any = None, high: Any = None, *, fields: Fields = None) -> 
     return leafwise("reward", selecting(fields, NUMBERS, blocks=True), _clipping(low, high))
 
 
-@register
+@builtin
 def clip_action(low: Any = -1e9, high: Any = 1e9, *, fields: Fields = None) -> Transform:
     """Clip actions to the env's bounds, narrowed by these. Outside `jit`, NaN raises.
 
@@ -53,7 +53,7 @@ def clip_action(low: Any = -1e9, high: Any = 1e9, *, fields: Fields = None) -> T
         return inner.replace(low=bounds[0], high=bounds[1]), _clip(inner, *bounds)
 
     choose = selecting(fields, NUMBERS, blocks=True, optional=True)
-    return leafwise("action", choose, plan, rejects_nan=True)
+    return leafwise("action", choose, plan, clips_actions=True, rejects_nan=True)
 
 
 def _clipping(low: Any, high: Any) -> Plan:

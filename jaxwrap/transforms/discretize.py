@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Discrete
 from jaxwrap.spaces.bounds import constant, float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields
@@ -17,7 +17,7 @@ from jaxwrap.transforms.leafwise import fit_to, leafwise, selecting
 from jaxwrap.transforms.rescale import finite_bounds
 
 
-@register
+@builtin
 def discretize_action(
     bins: Any, multidiscrete: bool = False, *, fields: Fields = None
 ) -> Transform:

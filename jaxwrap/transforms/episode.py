@@ -7,15 +7,17 @@ import jax
 import jax.numpy as jnp
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.recipe import register
-from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.core.env import TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.transforms.history import count_up
 from jaxwrap.transforms.leafwise import leaves_of
 
 
-@register
+@builtin
 def time_limit(steps: int) -> Transform:
     """Truncate an episode after this many steps.
 
@@ -24,17 +26,15 @@ def time_limit(steps: int) -> Transform:
     [False, False, True, False, False, True]
     """
     options.whole("steps", steps)
-    if steps >= 2**31:
-        raise ValueError(f"steps must be below 2**31, got {steps}; for no limit, omit the stage")
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         time = count_up(memory)
         return time, step.replace(truncated=step.truncated | (time >= steps))
 
-    return Transform(obs_fn=obs_fn)
+    return Transform(lambda spec: spec.with_time_limit(steps), obs_fn)
 
 
-@register
+@builtin
 def terminate_when(fn: Callable[[TimeStep], chex.Array]) -> Transform:
     """Terminate an episode in any step for which `fn(step)` is true.
 
@@ -49,7 +49,7 @@ def terminate_when(fn: Callable[[TimeStep], chex.Array]) -> Transform:
     return Transform(obs_fn=obs_fn)
 
 
-@register
+@builtin
 def non_episodic() -> Transform:
     """Never report an end. The env goes on from where it is, and is not reset.
 
@@ -61,10 +61,10 @@ def non_episodic() -> Transform:
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         return memory, step.replace(terminated=False, truncated=False)
 
-    return Transform(obs_fn=obs_fn)
+    return Transform(Spec.without_time_limit, obs_fn)
 
 
-@register
+@builtin
 def record_episodes() -> Transform:
     """Keep `info["episode_return"]` and `info["episode_length"]`, complete where `step.done`.
 

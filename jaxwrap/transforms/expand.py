@@ -8,19 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.core.env import Spec, TimeStep
-from jaxwrap.core.recipe import register
-from jaxwrap.core.transform import Memory, Transform, chain
+from jaxwrap.core.env import TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.paths import beside, insert, locate, split_path, subtree
 from jaxwrap.spaces.values import coerce
+from jaxwrap.transforms.chain import chain
 
 _FLAGS = ("done", "terminated", "truncated")
 _WRITABLE = ("observation", "reward", "info")
 
 
-@register
+@builtin
 def expand_as(source: str, like: str, into: str | None = None) -> Transform:
     """Broadcast `source` to the right, to the shape and structure of `like`.
 
@@ -77,7 +80,7 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
     return Transform(spec_fn, obs_fn)
 
 
-@register
+@builtin
 def expand_done() -> Transform:
     """Put `done`, `terminated` and `truncated` into `info`, in the reward's shape and structure.
 

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Spec, TimeStep
-from jaxwrap.core.recipe import register
-from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.core.env import Action, TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Space, batch, flatten, flatten_space, placeholder
 from jaxwrap.spaces.fields import ANY, Field, Fields, Kind, resolve
 from jaxwrap.spaces.leaves import reshaped
@@ -20,7 +22,7 @@ from jaxwrap.spaces.values import coerce
 from jaxwrap.transforms.leafwise import leaves_of, with_leaves
 
 
-@register
+@builtin
 def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None) -> Transform:
     """Stack the last `size` observations, oldest first, padded with the episode's first.
 
@@ -50,7 +52,7 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
     return _remembering(size - 1, fields, kind, stacked, show)
 
 
-@register
+@builtin
 def delay_observation(steps: int, *, fields: Fields = None) -> Transform:
     """Show the observation from `steps` steps ago, and the value nearest zero until there is one.
 
@@ -85,7 +87,7 @@ def _remembering(
     return Transform(spec_fn, obs_fn)
 
 
-@register
+@builtin
 def delay_action(steps: int, *, fields: Fields = None) -> Transform:
     """Play each action `steps` steps late, and the action nearest zero until the first is due.
 
@@ -114,7 +116,7 @@ def delay_action(steps: int, *, fields: Fields = None) -> Transform:
     return Transform(obs_fn=obs_fn, act_fn=act_fn)
 
 
-@register
+@builtin
 def sticky_action(probability: float) -> Transform:
     """With this probability, repeat the action last played in place of the agent's.
 
@@ -140,7 +142,7 @@ def sticky_action(probability: float) -> Transform:
     return Transform(obs_fn=obs_fn, act_fn=act_fn)
 
 
-@register
+@builtin
 def last_action(into: str = "last_action") -> Transform:
     """Add the previous action to the observation; at first, the action nearest zero.
 
@@ -166,7 +168,7 @@ def last_action(into: str = "last_action") -> Transform:
     )
 
 
-@register
+@builtin
 def time_aware(into: str = "time") -> Transform:
     """Add the number of steps taken in this episode to the observation.
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Leaf, Space
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, Kind, resolve
@@ -29,7 +29,7 @@ _PIXELS = Kind(
 _LUMA = (9798, 19235, 3735)
 
 
-@register
+@builtin
 def resize(
     height: int, width: int, *, fields: Fields = None, channel_order: str = "channels_last"
 ) -> Transform:
@@ -50,7 +50,7 @@ def resize(
     return leafwise("observation", images(fields, channel_order, _PIXELS), plan)
 
 
-@register
+@builtin
 def grayscale(*, fields: Fields = None, channel_order: str = "channels_last") -> Transform:
     """Turn RGB into BT.601 luma, keeping one channel and the dtype.
 
@@ -75,7 +75,7 @@ def grayscale(*, fields: Fields = None, channel_order: str = "channels_last") ->
     return leafwise("observation", images(fields, channel_order, rgb(channel_order)), plan)
 
 
-@register
+@builtin
 def crop(
     top: int,
     left: int,
@@ -110,7 +110,7 @@ def crop(
     return leafwise("observation", images(fields, channel_order), plan)
 
 
-@register
+@builtin
 def channels_first(*, fields: Fields = None) -> Transform:
     """Turn `HWC` images into `CHW`.
 

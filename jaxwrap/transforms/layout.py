@@ -10,16 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap import spaces, tree
-from jaxwrap.core.env import Action, Spec, TimeStep
-from jaxwrap.core.recipe import register
-from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.core.env import Action, TimeStep
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Discrete, Space
 from jaxwrap.spaces.fields import Fields, resolve
 from jaxwrap.spaces.paths import insert, locate, prune, subtree
 from jaxwrap.spaces.values import coerce
 
 
-@register
+@builtin
 def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Transform:
     """Join the observation into one vector, with a `Discrete` one-hot.
 
@@ -47,7 +49,7 @@ def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Trans
     return Transform(spec_fn, obs_fn)
 
 
-@register
+@builtin
 def flatten_action() -> Transform:
     """Let the agent act with one vector: a `Box`, or a multi-discrete if all is `Discrete`.
 
@@ -81,7 +83,7 @@ def flatten_action() -> Transform:
     return Transform(spec_fn, act_fn=act_fn)
 
 
-@register
+@builtin
 def flatten_keys() -> Transform:
     """Make the observation a one-level dict with `"a/b"` keys.
 
@@ -97,7 +99,7 @@ def flatten_keys() -> Transform:
     return _rearranging(arrange)
 
 
-@register
+@builtin
 def select(fields: Fields) -> Transform:
     """Keep only some fields of the observation, under the paths that they had.
 
@@ -107,7 +109,7 @@ def select(fields: Fields) -> Transform:
     return _rearranging(lambda space, x: prune(x, [f.position for f in resolve(space, fields)]))
 
 
-@register
+@builtin
 def rename(names: Mapping[Any, str]) -> Transform:
     """Move each leaf or subtree `old` to the path `new`, all at once.
 
@@ -127,7 +129,7 @@ def rename(names: Mapping[Any, str]) -> Transform:
     return _rearranging(arrange)
 
 
-@register
+@builtin
 def copy_field(source: Fields, into: str) -> Transform:
     """Copy a leaf or subtree of the observation to the new path `into`.
 

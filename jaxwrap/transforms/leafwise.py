@@ -9,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap._compiler.tracing import abstract
-from jaxwrap.core.env import Action, Spec, TimeStep
-from jaxwrap.core.recipe import blame, register
-from jaxwrap.core.transform import Memory, Transform
+from jaxwrap.core.env import Action, TimeStep
+from jaxwrap.core.errors import blame
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, Space, infer
 from jaxwrap.spaces.fields import ANY, Field, Fields, Kind, has, resolve
 from jaxwrap.spaces.ranges import round_to
@@ -34,7 +37,7 @@ def selecting(fields: Fields, kind: Kind, blocks: bool = False, optional: bool =
     return choose
 
 
-def leafwise(part: str, choose: Choose, plan: Plan, rejects_nan: bool = False) -> Transform:
+def leafwise(part: str, choose: Choose, plan: Plan, **facts: bool) -> Transform:
     """Apply a plan to the chosen fields of the `"observation"`, `"reward"` or `"action"`."""
 
     def plans(spec: Spec) -> dict[int, tuple[Space, Callable]]:
@@ -45,7 +48,7 @@ def leafwise(part: str, choose: Choose, plan: Plan, rejects_nan: bool = False) -
 
     def spec_fn(spec: Spec) -> Spec:
         spaces = ((position, space) for position, (space, _) in plans(spec).items())
-        return spec.replace(**{part: with_leaves(getattr(spec, part), spaces)})
+        return spec.replace(**{part: with_leaves(getattr(spec, part), spaces)}, **facts)
 
     def run(spec: Spec, value: Any) -> Any:
         space = getattr(spec, part)
@@ -61,7 +64,7 @@ def leafwise(part: str, choose: Choose, plan: Plan, rejects_nan: bool = False) -
         return memory, run(spec, action)
 
     if part == "action":
-        return Transform(spec_fn, act_fn=act_fn, rejects_nan=rejects_nan)
+        return Transform(spec_fn, act_fn=act_fn)
     return Transform(spec_fn, obs_fn)
 
 
@@ -111,7 +114,7 @@ def _plan(field: Field, plan: Plan, is_action: bool) -> tuple[Space, Callable]:
     return Box(low, high, outer.shape, dtype), inside_block
 
 
-@register
+@builtin
 def map_observation(fn: Callable, fields: Fields = None, space: Space = None) -> Transform:
     """Apply `fn` to the whole observation, or to each leaf of `fields`.
 
@@ -130,7 +133,7 @@ def map_observation(fn: Callable, fields: Fields = None, space: Space = None) ->
     return leafwise("observation", selecting(fields, ANY, blocks=True), plan)
 
 
-@register
+@builtin
 def map_reward(fn: Callable) -> Transform:
     """Apply `fn` to the reward.
 
@@ -141,7 +144,7 @@ def map_reward(fn: Callable) -> Transform:
     return _map_whole("reward", fn, None)
 
 
-@register
+@builtin
 def map_action(fn: Callable, space: Space) -> Transform:
     """Let the agent act in `space`, and give the env `fn(action)`.
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxwrap.core import options
-from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Discrete, Space, dtype_bounds, rescale
 from jaxwrap.spaces.bounds import constant, float_for, is_float, round_outward
 from jaxwrap.spaces.fields import ANY, NUMBERS, Field, Fields
@@ -20,7 +20,7 @@ from jaxwrap.transforms.factors import as_factor, product_error
 from jaxwrap.transforms.leafwise import fit_to, leafwise, selecting
 
 
-@register
+@builtin
 def rescale_observation(low: Any, high: Any, *, fields: Fields = None) -> Transform:
     """Map the observation's finite bounds onto `[low, high]`. Integers become float32.
 
@@ -64,7 +64,7 @@ def rescale_observation(low: Any, high: Any, *, fields: Fields = None) -> Transf
     return leafwise("observation", selecting(fields, NUMBERS, blocks=True), plan)
 
 
-@register
+@builtin
 def rescale_action(low: Any = -1.0, high: Any = 1.0, *, fields: Fields = None) -> Transform:
     """Let the agent act in `[low, high]`: clip to it, then map it onto the env's bounds.
 
@@ -82,10 +82,11 @@ def rescale_action(low: Any = -1.0, high: Any = 1.0, *, fields: Fields = None) -
         as_factor((end / 2 - start / 2) / (top / 2 - bottom / 2), float_for(dtype))
         return outer, lambda action: round_to(inner, rescale(action, (bottom, top), target))
 
-    return leafwise("action", selecting(fields, NUMBERS, blocks=True, optional=True), plan)
+    choose = selecting(fields, NUMBERS, blocks=True, optional=True)
+    return leafwise("action", choose, plan, clips_actions=True)
 
 
-@register
+@builtin
 def cast_observation(dtype: DTypeLike, *, fields: Fields = None) -> Transform:
     """Change the dtype, as `astype` does. Bounds that the new dtype cannot hold are refused.
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.core.recipe import register
 from jaxwrap.core.transform import Transform
+from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, Space
 from jaxwrap.spaces.bounds import constant, float_for, round_outward
 from jaxwrap.spaces.fields import FLOATS, NUMBERS, Field, Fields
@@ -19,7 +19,7 @@ from jaxwrap.transforms.leafwise import Choose, fit_to, leafwise
 from jaxwrap.transforms.per_field import pairs_of, per_field
 
 
-@register
+@builtin
 def scale_observation(scales: Any, *, fields: Fields = None) -> Transform:
     """Divide by a number, or by `{field: number}`. Scales that overlap multiply.
 
@@ -34,7 +34,7 @@ def scale_observation(scales: Any, *, fields: Fields = None) -> Transform:
     return leafwise("observation", _scaled_fields(scales, fields), plan)
 
 
-@register
+@builtin
 def scale_action(scales: Any, *, fields: Fields = None) -> Transform:
     """Let the agent act in the env's units divided by a number, or by `{field: number}`.
 
@@ -65,7 +65,7 @@ def scale_action(scales: Any, *, fields: Fields = None) -> Transform:
     return leafwise("action", _scaled_fields(scales, fields), plan)
 
 
-@register
+@builtin
 def standardize_observation(mean: Any, std: Any, *, fields: Fields = None) -> Transform:
     """Subtract a fixed mean and divide by a fixed standard deviation.
 

@@ -1,0 +1,97 @@
+"""A user's function, held to the values that it read when its pipeline was built."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+
+from jaxwrap._compiler import hints
+from jaxwrap._compiler.structure import structure
+
+
+class ValuesChanged(ValueError):
+    def __init__(self, name: str):
+        super().__init__(
+            f"{name} no longer computes what it did when this pipeline was built, and this call "
+            "has to trace it again. Build the pipeline again after changing a value that it "
+            "reads, give each pipeline its own copy of a config, and draw only from the key"
+        )
+
+
+class _Signature(NamedTuple):
+    """All that a trace depends on, apart from what the function reads by itself."""
+
+    containers: Any
+    types: tuple
+    x64: bool
+    mesh: jax.sharding.AbstractMesh
+    settings: tuple
+
+
+class Pinned:
+    """`fn`, traced once for each signature. Call it while building, then `seal` it.
+
+    After that a new signature needs a new trace, which could read a config or a global that has
+    changed since. So it is made only if the sealed signature still traces as it did.
+    """
+
+    def __init__(self, fn: Callable[..., Any], name: str):
+        self._fn, self._name = fn, name
+        self._traces: dict[_Signature, tuple[ClosedJaxpr, Any]] = {}
+        self._sealed: _Signature | None = None
+        self._jitted = jax.jit(self._replay)
+
+    def __call__(self, *args: Any) -> Any:
+        return self._jitted(*args)
+
+    def seal(self) -> None:
+        self._sealed = next(reversed(self._traces))
+
+    def structure(self) -> Hashable:
+        """What the function computed when it was sealed."""
+        assert self._sealed
+        return structure(self._traces[self._sealed][0])
+
+    def require_unchanged(self) -> None:
+        sealed = self._sealed
+        if sealed is None:
+            return
+        inputs = [
+            jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in sealed.types
+        ]
+        with jax.enable_x64(sealed.x64), jax.sharding.use_abstract_mesh(sealed.mesh):
+            traced, _ = self._trace(jax.tree.unflatten(sealed.containers, inputs))
+        if structure(traced) != self.structure():
+            raise ValuesChanged(self._name)
+
+    def _replay(self, *args: Any) -> Any:
+        leaves, containers = jax.tree.flatten(args)
+        signature = _Signature(
+            containers,
+            tuple(map(jax.typeof, leaves)),
+            jax.enable_x64.value,
+            jax.sharding.get_abstract_mesh(),
+            (jax.threefry_partitionable.value, jax.default_matmul_precision.value),
+        )
+        if signature not in self._traces:
+            self.require_unchanged()
+            self._traces[signature] = self._trace(args)
+        traced, outputs = self._traces[signature]
+        return jax.tree.unflatten(outputs, hints.evaluate(traced, leaves))
+
+    def _trace(self, args: tuple) -> tuple[ClosedJaxpr, Any]:
+        # A new function each time, or JAX would answer from its cache.
+        traced, shapes = jax.make_jaxpr(lambda *args: self._fn(*args), return_shape=True)(*args)
+        return traced.replace(consts=list(map(_unshared, traced.consts))), jax.tree.structure(
+            shapes
+        )
+
+
+def _unshared(constant: Any) -> Any:
+    """A NumPy array can be written to later, so it is copied."""
+    if isinstance(constant, jax.Array | jax.Ref):
+        return constant
+    with jax.core.eval_context():
+        return jax.numpy.array(np.array(constant))

@@ -1,0 +1,167 @@
+"""An environment around another."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxwrap._compiler.tracing import abstract, abstract_key
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+
+INHERITED = ("spec", "default_params", "num_envs", "autoresets", "action_meanings")
+"""What an env that wraps another takes over from it."""
+
+
+class Wrapper(Env):
+    """An environment around another, to which it passes whatever it does not override.
+
+    Use it where a `Transform` cannot do the job, such as stepping the inner env twice.
+
+    >>> class Twice(jw.Wrapper):
+    ...     def step(self, key, state, action, params=None):
+    ...         for key in jax.random.split(key):
+    ...             state, step = self.env.step(key, state, action, params)
+    ...         return state, step
+    >>> env = jw.pipe(jw.make("Pendulum-v1"), Twice)
+    >>> int(env.unwrap(env.step(key, env.reset(key)[0], [0.0])[0]).time)
+    2
+    """
+
+    def __init__(self, env: Env):
+        self.env = env
+        for name in INHERITED:
+            if getattr(type(self), name, None) is getattr(Env, name, None):  # not overridden
+                setattr(self, name, getattr(env, name))
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
+        return self.env.reset(key, params)
+
+    def step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        return self.env.step(key, state, action, params)
+
+    def restart(
+        self, key: chex.PRNGKey, ended: State, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        """This wrapper's `reset`, with the first `self.env.reset` in it turned into a restart."""
+        if not self.env.overrides_restart:
+            return self.reset(key, params)
+        return reset_as_restart(self.around, self.env, key, ended, params)
+
+    @property
+    def overrides_restart(self) -> bool:
+        return type(self).restart is not Wrapper.restart or self.env.overrides_restart
+
+    def unwrap(self, state: State) -> State:
+        return self.env.unwrap(state)
+
+    def around(self, env: Env) -> Self:
+        """A copy of this wrapper with another env inside."""
+        clone = object.__new__(type(self))  # copy.copy recurses if __getattr__ asks self.env
+        state: Any = object.__getstate__(self)
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        for name, value in ((attributes or {}) | slots | {"env": env}).items():
+            object.__setattr__(clone, name, value)
+        return clone
+
+
+class Layer(NamedTuple):
+    """The state of a `Stateful` wrapper."""
+
+    inner: State
+    memory: Any
+
+
+class Stateful(Wrapper):
+    """A wrapper that keeps a memory beside the inner state."""
+
+    def unwrap(self, state: Layer) -> State:
+        return self.env.unwrap(state.inner)
+
+
+class Batching(Wrapper):
+    """A wrapper that batches or auto-resets, and so lets a transform run inside it instead."""
+
+    def with_inside(self, wrap: Callable[[Env], Env]) -> Env:
+        inner = inside_batching(self.env, wrap)
+        moved = self.around(inner)
+        moved.spec = inner.spec
+        return moved
+
+
+def inside_batching(env: Env, wrap: Callable[[Env], Env]) -> Env:
+    """Wrap inside any auto-reset, where there is one observation in a step and not two."""
+    return env.with_inside(wrap) if isinstance(env, Batching) else wrap(env)
+
+
+def reset_as_restart(
+    around: Callable[[Env], Env], inner: Env, key: chex.PRNGKey, ended: State, params: Params
+) -> tuple[State, TimeStep]:
+    """The reset of `around(inner)`, in which the first reset of `inner` is a restart."""
+    stand_in: Any = _StandIn(inner)
+
+    def restart(key: chex.PRNGKey, inner_params: Params = None) -> tuple[State, TimeStep]:
+        stand_in.on_reset = inner.reset
+        fresh, _ = jax.eval_shape(lambda: inner.reset(key, inner_params))
+        return inner.restart(key, _inner_state(around, inner, ended, fresh, params), inner_params)
+
+    stand_in.on_reset = restart
+    return around(stand_in).reset(key, params)
+
+
+def _inner_state(
+    around: Callable[[Env], Env], inner: Env, state: State, like: State, params: Params
+) -> State:
+    """The part of a wrapper's state that is the inner env's."""
+    layout = _layout(like)
+    if isinstance(state, Layer) and _layout(state.inner) == layout:
+        return state.inner
+    parts = jax.tree.leaves(state, is_leaf=lambda node: _layout(node) == layout)
+    parts = [part for part in parts if _layout(part) == layout]
+    if len(parts) > 1:  # then it is the one that the wrapper steps
+        stepped = []
+        stand_in: Any = _StandIn(inner)
+
+        def step(key: chex.PRNGKey, state: State, *rest: Any) -> tuple[State, TimeStep]:
+            stepped.append(list(map(id, jax.tree.leaves(state))))
+            return inner.step(key, state, *rest)
+
+        stand_in.on_step = step
+        outer = around(stand_in)
+        inputs = abstract_key(), abstract(outer.spec.action, outer.batch_shape)
+        jax.eval_shape(lambda key, action: outer.step(key, state, action, params), *inputs)
+        parts = [part for part in parts if list(map(id, jax.tree.leaves(part))) in stepped[:1]]
+    if not parts:
+        raise ValueError(
+            "the inner env has a restart of its own, but its state is not to be found in this "
+            "wrapper's; define restart(self, key, ended, params=None), and call self.env.restart"
+        )
+    return parts[0]
+
+
+def _layout(tree: Any) -> tuple:
+    leaves, containers = jax.tree.flatten(tree)
+    return containers, list(map(jnp.shape, leaves))
+
+
+class _StandIn:
+    """Passes for an env, while its resets or steps go elsewhere."""
+
+    def __init__(self, env: Env):
+        self.stands_for = env
+        self.on_reset: Callable = env.reset
+        self.on_step: Callable = env.step
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
+        return self.on_reset(key, params)
+
+    def step(
+        self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        return self.on_step(key, state, action, params)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stands_for, name)

@@ -1,0 +1,86 @@
+"""A user's function or class `Env -> Env`, lifted to a stage."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxwrap._compiler import dataflow
+from jaxwrap._compiler.pinned import ValuesChanged
+from jaxwrap._compiler.tracing import abstract, abstract_key
+from jaxwrap.core.env import Env, State
+from jaxwrap.core.errors import NeedsSingleEnv
+from jaxwrap.core.stage import Stage, StageContext
+from jaxwrap.core.wrapper import reset_as_restart
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.state import PipelineState, nodes
+from jaxwrap.pipeline.typed_env import TypedEnv
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FunctionStage(Stage):
+    fn: Callable[[Any], Env]
+
+    def wrap(self, env: Env, context: StageContext) -> Env:
+        below = dataclasses.replace(context.below, is_inner=True)
+        try:
+            wrapped = self.fn(below)
+        except TypeError as error:
+            error.add_note(
+                "A function stage gets the env. For observations, use jw.map_observation."
+            )
+            raise
+        if not isinstance(wrapped, Env):
+            raise TypeError(f"a function stage must return a jw.Env, got {type(wrapped).__name__}")
+        if isinstance(wrapped, Pipeline) and any(link is below for link in wrapped.lineage()):
+            return dataclasses.replace(wrapped, is_inner=False)  # it only added stages
+
+        built = _Wrapped(self.fn, wrapped, below)
+        if (first := context.once(lambda: built)) is not built:
+            again = _Wrapped(self.fn, self.fn(first.below), first.below)
+            if again.structure() != first.structure():
+                raise ValuesChanged(repr(self))
+        return built
+
+    def __call__(self, env: Env) -> Env:
+        return self.fn(env)
+
+    def __repr__(self) -> str:
+        if self.recipe:
+            return self.recipe.text()
+        return getattr(self.fn, "__name__", type(self.fn).__name__)
+
+
+class _Wrapped(TypedEnv):
+    """What `fn` made of the pipeline `below`, whose state it holds somewhere in its own."""
+
+    def __init__(self, fn: Callable[[Any], Env], env: Env, below: Pipeline):
+        # An env that is no Wrapper has no self.env to stand in for, so it is made anew for that.
+        passes_on = below.overrides_restart and type(env).restart is Env.restart
+        restart = functools.partial(reset_as_restart, fn, below) if passes_on else None
+        super().__init__(env, below, restart)
+        self.below = below
+        if below.autoresets and self.types.traced_step.final is None:
+            raise NeedsSingleEnv("it drops the final observation, so it goes before vectorize")
+        if below.autoresets and self._ends_episodes_without_a_reset():
+            raise NeedsSingleEnv(
+                "it changes when episodes end, which the auto-reset inside it cannot see, "
+                "so it goes before vectorize and autoreset"
+            )
+
+    def unwrap(self, state: State) -> State:
+        return self.below.unwrap(nodes(state, PipelineState)[0])
+
+    def _ends_episodes_without_a_reset(self) -> bool:
+        def flags(*args: Any) -> tuple[jax.Array, jax.Array]:
+            _, step = self.step(*args)
+            return step.terminated, step.truncated
+
+        action = abstract(self.spec.action, self.batch_shape)
+        traced = jax.make_jaxpr(flags)(abstract_key(), self.types.state, action)
+        kept = dataflow.hands_on(traced, 0, "terminated") and dataflow.hands_on(
+            traced, 1, "truncated"
+        )
+        return not kept and not dataflow.has_mark(traced, "reset")

@@ -1,0 +1,120 @@
+"""Spaces as a table, in text and in HTML."""
+
+import dataclasses
+from html import escape
+from typing import NamedTuple
+
+from jaxwrap.spaces.bounds import summary
+from jaxwrap.spaces.leaves import Discrete, Leaf, Space, is_whole_range
+from jaxwrap.tree import named_leaves
+
+_MOST_FIELDS = 12
+
+# Colours are translucent and text inherits its own, so that any theme reads well.
+_STYLE = """<style>
+div.jaxwrap { overflow-x: auto }
+div.jaxwrap table { margin: 0; border-collapse: collapse; table-layout: auto; color: inherit }
+div.jaxwrap table * { font: 12px/1.6 ui-monospace, monospace; text-align: left !important }
+div.jaxwrap table :is(th, b) { font-weight: 600 }
+div.jaxwrap table th { padding: 5px; vertical-align: top }
+div.jaxwrap table td { padding: 5px 8px 5px 0; vertical-align: top; max-width: none }
+div.jaxwrap tbody tr { background: none !important; border-top: 1px solid #8885 }
+div.jaxwrap tbody th { min-width: 15em; max-width: 24em; overflow-wrap: anywhere }
+div.jaxwrap td div { padding: 0 5px; white-space: pre }
+div.jaxwrap td:last-child div { white-space: pre-wrap }
+div.jaxwrap td div.changed { background: #f5a62338 }
+div.jaxwrap tr + tr td div:not(.changed) { opacity: .65 }
+</style>"""
+
+
+class Line(NamedTuple):
+    path: str
+    text: str
+    changed: bool = False
+
+
+class Row(NamedTuple):
+    title: str
+    parts: dict[str, list[Line]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """A table, as text when printed and as HTML in a notebook."""
+
+    rows: list[Row]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(_row_text, self.rows))
+
+    def _repr_html_(self) -> str:
+        used = [part for part in self.rows[0].parts if any(row.parts[part] for row in self.rows)]
+        names = ["stage", *used] if self.rows[0].title else used
+        head = "".join(f"<th>{name}</th>" for name in names)
+        head = f"<thead><tr>{head}</tr></thead>" if any(names) else ""
+        body = "".join(_row_html(row, used) for row in self.rows)
+        return f'{_STYLE}<div class="jaxwrap"><table>{head}<tbody>{body}</tbody></table></div>'
+
+
+def lines_of(space: Space, before: Space) -> list[Line]:
+    """A line for each field, marked where it differs from `before`."""
+    now, earlier = dict(named_leaves(space)), dict(named_leaves(before))
+    lines = [Line(path, _text(leaf), earlier.get(path) != leaf) for path, leaf in now.items()]
+    if set(now) < set(earlier):  # or no line would show that anything happened
+        lines += [Line(path, "removed", True) for path in earlier if path not in now]
+    if len(lines) <= _MOST_FIELDS:
+        return lines
+    changed_first = sorted(lines, key=lambda line: not line.changed)
+    shown, rest = changed_first[: _MOST_FIELDS - 1], changed_first[_MOST_FIELDS - 1 :]
+    more = Line("…", f"{len(rest)} more fields", rest[0].changed)
+    return [*sorted(shown, key=lines.index), more]
+
+
+def _text(leaf: object) -> str:
+    if not isinstance(leaf, Leaf):
+        raise TypeError(
+            f"describe takes a space, a spec or an env, but found {type(leaf).__name__}; "
+            "for data pass jw.spaces.infer(data), and for a stage jw.pipe(env, stage)"
+        )
+    return _values(leaf) + ("" if leaf.name is None else f", named {leaf.name!r}")
+
+
+def _values(leaf: Leaf) -> str:
+    kind = f"{leaf.dtype}{list(leaf.shape)}"
+    low, high = map(summary, leaf.bounds)
+    if isinstance(leaf, Discrete):
+        start = "" if low == "0" else f" from {low}"
+        return f"{kind} one of {summary(leaf.arguments()['n'])}{start}"
+    is_open = (low, high) == ("-inf", "inf") or (is_whole_range(leaf) and leaf.dtype != "uint8")
+    return kind if is_open else f"{kind} in [{low}, {high}]"
+
+
+def _row_text(row: Row) -> str:
+    lines = [
+        line._replace(path=f"{part}/{line.path}".strip("/"))
+        for part, own in row.parts.items()
+        for line in own
+    ]
+    texts = [path + line.text for line, path in zip(lines, _padded_paths(lines))]
+    if not row.title:
+        return "\n".join(texts)
+    marks = ["  * " if line.changed else "    " for line in lines]
+    return "\n".join([row.title, *(mark + text for mark, text in zip(marks, texts))])
+
+
+def _row_html(row: Row, parts: list[str]) -> str:
+    def cell(lines: list[Line]) -> str:
+        return "".join(
+            f'<div class="{"changed" * line.changed}">'
+            f"<b>{escape(path)}</b>{escape(line.text)}</div>"
+            for line, path in zip(lines, _padded_paths(lines))
+        )
+
+    title = f"<th>{escape(row.title)}</th>" if row.title else ""
+    cells = "".join(f"<td>{cell(row.parts[part])}</td>" for part in parts)
+    return f"<tr>{title}{cells}</tr>"
+
+
+def _padded_paths(lines: list[Line]) -> list[str]:
+    width = max((len(line.path) + 2 for line in lines if line.path), default=0)
+    return [line.path.ljust(width) for line in lines]

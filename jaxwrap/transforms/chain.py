@@ -1,0 +1,99 @@
+"""Several transforms as one."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import chex
+
+from jaxwrap.core.env import Action, TimeStep
+from jaxwrap.core.errors import blame
+from jaxwrap.core.recipe import Recipe
+from jaxwrap.core.spec import Spec
+from jaxwrap.core.stage import Stage, StageContext, unique_names
+from jaxwrap.core.transform import Transform
+from jaxwrap.core.transformed import Memory, TypedTransform
+from jaxwrap.pipeline.cache import BoundedCache
+from jaxwrap.pipeline.pipe import lifted
+from jaxwrap.pipeline.registry import builtin
+from jaxwrap.spaces.sampling import typed_key
+from jaxwrap.spaces.values import coerce
+
+
+@builtin
+def chain(*transforms: Stage) -> Transform:
+    """Several transforms as one triple, innermost first. It needs no environment.
+
+    >>> prepare = jw.chain(jw.scale_observation(2), jw.frame_stack(2))
+    >>> spec = jw.Spec(jw.Box(), jw.Box())
+    >>> memory, step = prepare.obs_fn(spec, key, None, jw.TimeStep(4.0))
+    >>> memory, step = prepare.obs_fn(spec, key, memory, jw.TimeStep(6.0))
+    >>> step.observation.tolist()
+    [2.0, 3.0]
+    """
+    stages = lifted(transforms)
+    for stage in stages:
+        if not isinstance(stage, Transform) and not _has_statistics(stage):
+            raise ValueError(f"{stage!r} is not a Transform; give it to jw.pipe instead")
+    contexts, typed = list(map(StageContext, unique_names(stages))), BoundedCache(8)
+
+    def build_links(spec: Spec) -> list[TypedTransform]:
+        links = []
+        for stage in stages:
+            with blame(stage):
+                if not isinstance(stage, Transform):
+                    raise ValueError("needs statistics; use jw.as_transform(stages, statistics)")
+                links.append(TypedTransform(stage, spec))
+            spec = links[-1].outer
+        return links
+
+    def links(spec: Spec) -> list[TypedTransform]:
+        return typed.get(spec, lambda: build_links(spec))
+
+    def spec_fn(spec: Spec) -> Spec:
+        # A pipeline starts here, so one that is built later sees the values of its own time.
+        return typed.put(spec, build_links(spec))[-1].outer if stages else spec
+
+    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+        key, memories = typed_key(key), []
+        observation = coerce(spec.observation, step.observation, path="observation")
+        step = step.replace(observation=observation)
+        for index, (link, context) in enumerate(zip(links(spec), contexts)):
+            if memory is None:
+                own, step = link.start(context.key(key), step)
+            else:
+                own, step = link.observe(context.key(key), memory[index], step)
+            memories.append(own)
+        return tuple(memories), step
+
+    def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        chained = links(spec)
+        if memory is None and any(link.has_memory for link in chained):
+            raise ValueError("act_fn needs the memory that obs_fn returned; call obs_fn first")
+        key, memories = typed_key(key), list(memory or [None] * len(stages))
+        action = coerce((chained[-1].outer if stages else spec).action, action, path="action")
+        for index in reversed(range(len(stages))):
+            own_key = contexts[index].key(key, 1)
+            memories[index], action = chained[index].act(own_key, memories[index], action)
+        return None if memory is None else tuple(memories), action
+
+    return _Chain(spec_fn, obs_fn, act_fn, tuple(stages))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Chain(Transform):
+    """In a pipeline its stages stand by themselves, unless a factory has made them one."""
+
+    stages: tuple[Stage, ...] = ()
+
+    @property
+    def parts(self) -> Sequence[Stage]:
+        return self.stages
+
+    def with_recipe(self, recipe: Recipe) -> Stage:
+        if self.recipe is None or any(map(_has_statistics, self.stages)):
+            return super().with_recipe(recipe)
+        return Transform(*self).with_recipe(recipe)
+
+
+def _has_statistics(stage: Stage) -> bool:
+    return stage.starting_from({}) is not stage
