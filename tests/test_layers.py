@@ -24,6 +24,10 @@ MODULES = {
 }
 
 
+def is_module(name):
+    return name in MODULES or f"{name}.__init__" in MODULES
+
+
 def imports(tree):
     """Every module that is imported anywhere in a tree."""
     for node in ast.walk(tree):
@@ -32,7 +36,7 @@ def imports(tree):
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, "import by the full name"
             full = [f"{node.module}.{alias.name}" for alias in node.names]
-            yield from (name if name in MODULES else node.module for name in full)
+            yield from (name if is_module(name) else node.module for name in full)
 
 
 def own_imports(tree):

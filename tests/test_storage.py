@@ -2,14 +2,18 @@
 
 import subprocess
 import sys
+from collections import OrderedDict
 
+import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from flax import serialization
 
 import jaxwrap as jw
+from tests.strategies import ChexPair
 from tests.support import KEY, assert_same
 
 
@@ -90,3 +94,33 @@ def test_the_preprocessing_runs_in_a_process_without_jaxwrap(tmp_path, key):
     (tmp_path / "advance").write_bytes(advance.serialize())
     subprocess.run([sys.executable, "-c", LOADER, tmp_path], check=True)
     assert_same(np.load(tmp_path / "seen.npy"), idle(jw.freeze(ENV), statistics=saved)[1], 1e-5)
+
+
+@chex.dataclass
+class Foreign:
+    nothing: jax.Array
+    time: jax.Array
+
+
+class Odd(jw.Env):
+    """Has containers that flax does not know, and an array that Orbax cannot save."""
+
+    spec = jw.Spec(OrderedDict(b=jw.Box(), a=ChexPair(a=jw.Box(), b=jw.Box())), jw.Discrete(2))
+
+    def reset(self, key, params=None):
+        return self.step(key, Foreign(nothing=jnp.zeros((0, 2), "int8"), time=0.0), 0)
+
+    def step(self, key, state, action, params=None):
+        state = state.replace(time=state.time + state.nothing.sum() + 1)
+        return state, jw.TimeStep(jax.tree.map(lambda _: state.time, self.spec.observation))
+
+
+@pytest.mark.parametrize("restore", [through_flax, through_orbax])
+def test_any_pytree_is_saved(restore, tmp_path, key):
+    env = jw.pipe(Odd(), jw.Wrapper, jw.time_limit(4), jw.vectorize(3))
+    saved = trained(env)
+    resumed = restore(saved, env.reset(key), tmp_path / "state")
+    assert_same(jw.rollout(env, None, key, *resumed, 3), jw.rollout(env, None, key, *saved, 3))
+    assert env.unwrap(resumed[0]).nothing.shape == (3, 0, 2)
+    seeds, _ = jax.vmap(env.reset)(jax.random.split(key, 5))
+    assert env.unwrap(seeds).nothing.shape == (5, 3, 0, 2)

@@ -1,10 +1,15 @@
+import dataclasses
+import enum
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import yaml
 
 import jaxwrap as jw
+from tests.strategies import Pair
 from tests.support import Script, assert_same, play
 
 # Written by version 1 of the format. Never edit it: every later release must read it.
@@ -84,3 +89,52 @@ def test_a_registered_function_stage_round_trips():
     env = jw.pipe(jw.make("CartPole-v1"), passing_on("hello"), jw.vectorize(2))
     assert jw.from_config(jw.to_config(env)) == env
     assert "passing_on('hello')" in repr(env)
+
+
+@jw.register
+def labelled(label, *stages, mesh="cube.obj", on=True):
+    return jw.chain(*stages) if on else jw.chain()
+
+
+def test_a_config_as_typed_in_yaml_gives_what_was_meant():
+    typed = """
+    version: 1
+    env: {name: make, args: {name: Pendulum-v1, params: {dt: 5e-2}}}
+    stages:
+      - {name: add_noise, args: {std: 1e-3}}
+      - {name: clip_observation, args: {low: [-inf, 0, -1e0]}}
+      - {name: reward_bonus, args: {amount: 1e-2}}
+      - {name: time_limit, args: {steps: 1e3}}
+      - {name: vectorize, args: {num_envs: 2, autoreset: "false"}}
+    """
+    assert jw.from_config(yaml.safe_load(typed)) == jw.pipe(
+        jw.make("Pendulum-v1", params={"dt": 0.05}),
+        jw.add_noise(0.001),
+        jw.clip_observation([-np.inf, 0, -1.0]),
+        reward_bonus(0.01),
+        jw.time_limit(1000),
+        jw.vectorize(2, autoreset=False),
+    )
+    with pytest.raises(ValueError, match="vectorize: autoreset must be True or False, got 'no'"):
+        jw.vectorize(2, autoreset="no")
+
+
+def test_text_nested_chains_and_star_arguments_come_back():
+    stage = labelled("1e-3", jw.chain(jw.time_limit(3), jw.frame_stack(2)), mesh="false")
+    env = jw.pipe(jw.make("CartPole-v1"), stage)
+    assert through_json(env) == env
+
+
+class Colour(enum.IntEnum):
+    RED = 1
+
+
+@dataclasses.dataclass
+class Settings:
+    size: int = 1
+
+
+@pytest.mark.parametrize("label", [Settings(), Colour.RED, Pair(1, 2), {1}, jax.random.key(0)])
+def test_what_cannot_come_back_is_refused_when_saving(label):
+    with pytest.raises(ValueError, match="would not come back"):
+        jw.to_config(jw.pipe(jw.make("CartPole-v1"), labelled(label)))
