@@ -83,7 +83,62 @@ def selectors(space):
     return st.sampled_from(paths + [path.split("/")[0] for path in paths] + [f"{paths[0]}[0]"])
 
 
+class Tally(jw.Wrapper):
+    """Keeps a count beside the inner state, and halves the reward."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.spec = env.spec.replace(reward=jax.tree.map(unbounded, env.spec.reward))
+
+    def reset(self, key, params=None):
+        state, step = self.env.reset(key, params)
+        return {"count": 0, "inner": state}, step
+
+    def step(self, key, state, action, params=None):
+        inner, step = self.env.step(key, state["inner"], action, params)
+        reward = jax.tree.map(lambda x: x / 2, step.reward)
+        return {"count": state["count"] + 1, "inner": inner}, step.replace(reward=reward)
+
+
+def unbounded(leaf):
+    return jw.Box(shape=leaf.shape)
+
+
+class Numbered(Tally):
+    """Its count outlives episodes, and every fourth step ends one."""
+
+    def restart(self, key, ended, params=None):
+        state, step = super().restart(key, ended, params)
+        return state | {"count": ended["count"]}, step
+
+    def step(self, key, state, action, params=None):
+        state, step = super().step(key, state, action, params)
+        return state, step.replace(truncated=step.truncated | (state["count"] % 4 == 0))
+
+
+class Impatient(jw.Wrapper):
+    def step(self, key, state, action, params=None):
+        state, step = self.env.step(key, state, action, params)
+        return state, step.replace(terminated=step.terminated | ~step.info["legal"])
+
+
+@jw.register
+def registered(stage):
+    return stage
+
+
 def stages(spec):
+    """Built-in stages, users' wrappers, and either as the product of a user's factory."""
+    built_in = built_in_stages(spec)
+    wrappers = st.sampled_from([jw.Wrapper, Tally, Numbered, Impatient])
+    triples = built_in.filter(lambda stage: isinstance(stage, jw.Transform))
+    running = st.sampled_from([jw.normalize_observation(), jw.normalize_reward(0.9, None)])
+    kinds = [built_in] * 7 + [wrappers, running, built_in.map(registered), wrappers.map(registered)]
+    kinds.append(st.builds(jw.chain, triples, triples).map(registered))
+    return st.sampled_from(kinds).flatmap(lambda kind: kind)
+
+
+def built_in_stages(spec):
     """Stages that often suit the spec, and sometimes do not."""
     field, size = selectors(spec.observation), st.integers(1, 3)
     fields = st.one_of(st.none(), st.none(), field)

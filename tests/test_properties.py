@@ -1,5 +1,7 @@
 """Random stacks on random spaces. JAXWRAP_STACKS and JAXWRAP_SEED set a longer or another run."""
 
+import functools
+import itertools
 import os
 
 import jax
@@ -10,13 +12,15 @@ from hypothesis import strategies as st
 
 import jaxwrap as jw
 from jaxwrap._compiler import lanes
-from jaxwrap.spaces.fields import resolve
+from jaxwrap.spaces.fields import NUMBERS, resolve
 from tests import strategies
 from tests.support import KEY, assert_same
 
 STACKS, SEED = int(os.environ.get("JAXWRAP_STACKS", 12)), int(os.environ.get("JAXWRAP_SEED", 0))
 ENVS, STEPS = 3, 5
 RANDOM = ("add_noise", "random_", "sticky_action", "noop_reset")
+ENDING = ("time_limit", "terminate_when", "non_episodic")  # a recording has fixed the ends
+WRAPPERS = ("Wrapper", "Tally", "Numbered", "Impatient")
 
 
 def examples(count):
@@ -71,7 +75,7 @@ def build(data):
         try:
             env = jw.pipe(env, stage)
         except ValueError as error:
-            assert str(error).startswith(repr(stage)), error
+            assert str(error).startswith(getattr(stage, "__name__", repr(stage))), error
             event("a stage was refused")
     return env
 
@@ -86,17 +90,14 @@ def run(env, actions, **options):
     return start, jax.lax.scan(advance, state, (jax.random.split(KEY, STEPS), actions))[1]
 
 
-def assert_close(env, actual, expected):
+def assert_close(actual, expected):
     """Equal up to rounding, which differs with what XLA fuses and can tip a cast to integers."""
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         tolerance = 4e-3 if a.dtype == np.float16 else 1e-4
         # Next to the largest float, rounding also decides between it and infinity.
         a, b = (np.clip(np.asarray(x, float), *jw.spaces.dtype_bounds(x.dtype)) for x in (a, b))
-        # And an average of such floats overflows or cancels by the order of its sum.
-        averages = any(repr(stage).startswith("resize") for stage in env.stages)
-        compared = ~(averages & (np.maximum(abs(a), abs(b)) > 1e25))
-        np.testing.assert_allclose(a[compared], b[compared], tolerance, tolerance)
+        np.testing.assert_allclose(a, b, tolerance, tolerance)
 
 
 @examples(STACKS)
@@ -124,22 +125,86 @@ def check_stack(env):
     )
     assert steps.info["legal"].all()
 
-    running = [stage for stage in env.stages if getattr(stage, "fixed", None)]
-    if running:
+    links = env.lineage()
+    running = [i for i, stage in enumerate(env.stages) if named([stage], "normalize_")]
+    for index in running:
         event("with running statistics")
+        check_normaliser(links[index], links[index + 1])
+    if running:
         return
-    single = jw.pipe(env.source, *(s for s in env.stages if s != jw.vectorize(ENVS)))
-    assert_close(env, (start, steps), by_definition(single, actions))
 
-    if all(isinstance(s, jw.Transform) and not repr(s).startswith(RANDOM) for s in single.stages):
+    batch_at = env.stages.index(jw.vectorize(ENVS))
+    single = jw.pipe(links[batch_at], *env.stages[batch_at + 1 :])
+    on_the_batch = list(itertools.dropwhile(is_triple, env.stages[batch_at + 1 :]))
+    if named(on_the_batch, *RANDOM):  # it splits its own key, not the env's
+        return
+    event("with a user's wrapper" if named(env.stages, *WRAPPERS) else "by definition")
+    assert_close((start, steps), by_definition(single, actions))
+    if all(map(is_triple, single.stages)) and not named(single.stages, *RANDOM, *ENDING):
         event("replayed")
         check_replay(single, env, start, steps, actions)
+
+
+def is_triple(stage):
+    return isinstance(stage, jw.Transform)
+
+
+def named(stages, *names):
+    return any(name in repr(stage) for stage in stages for name in names)
+
+
+def check_normaliser(before, after):
+    """Against means and variances of all the samples so far, in float64."""
+    actions = values(after.spec.action, STEPS, ENVS)
+    (raw_start, raw), (start, steps) = jax.jit(lambda a: (run(before, a), run(after, a)))(actions)
+    options = after.stages[-1].recipe.given()
+    part = "reward" if "gamma" in options else "observation"
+    kept = "observation" if part == "reward" else "reward"
+    assert_close(*((getattr(x, kept), x.done, x.info) for x in (steps, raw)))
+
+    def leaf(tree, field):
+        return np.asarray(jax.tree.leaves(tree)[field.position], float)
+
+    for field in resolve(getattr(before.spec, part), options.get("fields"), NUMBERS, blocks=True):
+        if part == "reward":
+            rewards, returns = leaf(raw.reward, field), []
+            ends = np.asarray(raw.done).reshape(STEPS, ENVS, *[1] * field.space.ndim)
+            total = np.zeros_like(rewards[0])
+            for t in range(STEPS):
+                returns.append(options["gamma"] * total + rewards[t])
+                total = np.where(ends[t], 0, returns[-1])
+                got = leaf(steps.reward, field)[t]
+                assert_normalised(got, rewards[t], returns, options["clip"], field, False)
+            continue
+        seen = [leaf(raw_start.observation, field)]
+        assert_normalised(leaf(start.observation, field), seen[0], seen, options["clip"], field)
+        for t in range(STEPS):
+            seen.append(leaf(raw.observation, field)[t])
+            for name in "observation", "final_observation":
+                got, given = (leaf(getattr(x, name), field)[t] for x in (steps, raw))
+                assert_normalised(got, given, seen, options["clip"], field)
+
+
+@np.errstate(all="ignore")
+def assert_normalised(got, given, batches, clip, field, centred=True):
+    samples = np.concatenate(batches)
+    samples = np.ma.masked_where(~(abs(samples) < 1e15), samples)
+    mean, variance = np.ma.filled(samples.mean(0), 0), np.ma.filled(samples.var(0), 1)
+    # Float32 holds the samples and their mean to about this, which bounds the right answer.
+    blur, spread = 1e-6 * np.ma.filled(abs(samples).max(0), 0), np.sqrt(variance + 1e-8)
+    ends = [
+        (given - centred * (mean + shift)) / np.maximum(spread + wider, 1e-4)
+        for shift in (-blur, blur)
+        for wider in (-blur, blur)
+    ]
+    ends = np.where(field.selected, np.clip(ends, -(clip or np.inf), clip or np.inf), given)
+    assert_close(got, np.clip(got, ends.min(0), ends.max(0)))
 
 
 def by_definition(env, actions):
     """`vectorize` spelled out, from a Python loop: no auto-reset inside, and a plain `where`.
 
-    Each episode starts from `reset` alone, so agreeing with this rules out leaks between them.
+    Episodes start from `reset` alone unless a wrapper has a restart, which rules out leaks.
     """
 
     @jax.jit
@@ -148,6 +213,9 @@ def by_definition(env, actions):
         step_key, reset_key = jax.random.split(key)
         state, step = env.step(step_key, state, action)
         fresh, first = env.reset(jnp.where(is_first, key, reset_key))
+        if named(env.stages, "Numbered"):
+            pick = functools.partial(jnp.where, is_first)
+            fresh, first = jax.tree.map(pick, (fresh, first), env.restart(reset_key, state))
         state, observation = jax.tree.map(
             lambda new, old: jnp.where(step.done | is_first, new, old),
             (fresh, first.observation),
@@ -191,16 +259,12 @@ def as_trajectory(start, steps, actions):
 
 
 def check_replay(single, env, start, steps, actions):
-    if any(
-        repr(s).startswith(("time_limit", "terminate_when", "non_episodic")) for s in single.stages
-    ):
-        return  # these move the episode ends, which a recording has fixed
     raw = jw.pipe(env.source, jw.vectorize(ENVS))
     recorded = as_trajectory(
         *jax.jit(lambda a: run(raw, a))(values(raw.spec.action, STEPS, ENVS)), actions
     )
     replayed = jw.apply(single, raw.spec, recorded).replace(action=None, info=None)
-    assert_close(env, replayed, as_trajectory(start, steps, None))
+    assert_close(replayed, as_trajectory(start, steps, None))
 
 
 @examples(max(STACKS // 4, 10))

@@ -1,5 +1,6 @@
 """A user's function, held to the values that it read when its pipeline was built."""
 
+import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -20,12 +21,14 @@ class ValuesChanged(ValueError):
         )
 
 
+_SETTINGS: list[Any] = [jax.enable_x64, jax.threefry_partitionable, jax.default_matmul_precision]
+
+
 class _Signature(NamedTuple):
     """All that a trace depends on, apart from what the function reads by itself."""
 
     containers: Any
     types: tuple
-    x64: bool
     mesh: jax.sharding.AbstractMesh
     settings: tuple
 
@@ -59,9 +62,13 @@ class Pinned:
         if sealed is None:
             return
         inputs = [
-            jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in sealed.types
+            jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type, sharding=x.sharding)
+            for x in sealed.types
         ]
-        with jax.enable_x64(sealed.x64), jax.sharding.use_abstract_mesh(sealed.mesh):
+        with contextlib.ExitStack() as context:
+            for setting, value in zip(_SETTINGS, sealed.settings):
+                context.enter_context(setting(value))
+            context.enter_context(jax.sharding.use_abstract_mesh(sealed.mesh))
             traced, _ = self._trace(jax.tree.unflatten(sealed.containers, inputs))
         if structure(traced) != self.structure():
             raise ValuesChanged(self._name)
@@ -71,9 +78,8 @@ class Pinned:
         signature = _Signature(
             containers,
             tuple(map(jax.typeof, leaves)),
-            jax.enable_x64.value,
             jax.sharding.get_abstract_mesh(),
-            (jax.threefry_partitionable.value, jax.default_matmul_precision.value),
+            tuple(setting.value for setting in _SETTINGS),
         )
         if signature not in self._traces:
             self.require_unchanged()

@@ -73,6 +73,8 @@ class Env(Generic[StateT]):
     spec: Spec
     default_params: Params = None
     num_envs: int | None = None
+    batch_axes: tuple[str, ...] = ()
+    """The mesh axes that the batch is sharded over."""
     autoresets: bool = False
     action_meanings: tuple[str, ...] = ()
     """Names of the discrete actions, if they have any. Atari preprocessing looks for "FIRE"."""

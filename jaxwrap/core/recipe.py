@@ -102,7 +102,7 @@ def fingerprint(value: Any) -> Hashable:
     return _fingerprint(value, [])
 
 
-def _fingerprint(value: Any, objects: list) -> Hashable:
+def _fingerprint(value: Any, objects: list) -> Any:
     """`fingerprint`, which adds to `objects` whatever in the value is not plain data."""
     if isinstance(value, _PLAIN) or value is Ellipsis:
         return type(value), value

@@ -88,7 +88,7 @@ class Stage(HasRecipe):
         if self.recipe:
             return self.recipe.identity
         own: Any = self
-        return type(self), fingerprint([getattr(self, f.name) for f in dataclasses.fields(own)])
+        return fingerprint([type(self), *(getattr(self, f.name) for f in dataclasses.fields(own))])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stage) and self.identity() == other.identity()

@@ -54,7 +54,8 @@ class TypedTransform:
 
         functions: list[Callable] = [start, observe, act]
         self._pins = [Pinned(fn, repr(triple)) for fn in functions] if pin else []
-        self._start, self._observe, self.act = self._pins or functions
+        functions = [*self._pins] or functions
+        self._start, self._observe, self.act = functions
         self.types = SettledTypes(
             outer.inheriting(inner),
             lambda key: self._start(key, blank_step(inner)),

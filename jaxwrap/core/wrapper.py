@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 
-INHERITED = ("spec", "default_params", "num_envs", "autoresets", "action_meanings")
+INHERITED = ("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings")
 """What an env that wraps another takes over from it."""
 
 

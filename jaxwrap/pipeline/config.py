@@ -118,7 +118,7 @@ def _take_positional(signature: inspect.Signature, arguments: dict[str, Any]) ->
     """Remove and return the arguments that cannot be passed by name, and those before them."""
     parameters = list(signature.parameters.values())
     unnamed = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL)]
-    values = []
+    values: list = []
     for parameter in parameters[: parameters.index(unnamed[-1]) + 1] if unnamed else ():
         if parameter.name not in arguments:
             break

@@ -13,10 +13,12 @@ from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import Env, State
 from jaxwrap.core.errors import NeedsSingleEnv
 from jaxwrap.core.stage import Stage, StageContext
-from jaxwrap.core.wrapper import reset_as_restart
+from jaxwrap.core.wrapper import Wrapper, reset_as_restart
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.state import PipelineState, nodes
 from jaxwrap.pipeline.typed_env import TypedEnv
+
+_DEFAULT_RESTARTS = Env.restart, Wrapper.restart, Pipeline.restart
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +66,11 @@ class _Wrapped(TypedEnv):
         self.below = below
         if below.autoresets and self.types.traced_step.final is None:
             raise NeedsSingleEnv("it drops the final observation, so it goes before vectorize")
+        if below.autoresets and type(env).restart not in _DEFAULT_RESTARTS:
+            raise NeedsSingleEnv(
+                "it has a restart of its own, which the auto-reset inside it would never call, "
+                "so it goes before vectorize and autoreset"
+            )
         if below.autoresets and self._ends_episodes_without_a_reset():
             raise NeedsSingleEnv(
                 "it changes when episodes end, which the auto-reset inside it cannot see, "

@@ -19,6 +19,7 @@ from jaxwrap.core.stage import Stage, StageContext, unique_names
 from jaxwrap.core.wrapper import INHERITED
 from jaxwrap.pipeline.cache import BoundedCache
 from jaxwrap.pipeline.inputs import check_params, screened_action
+from jaxwrap.pipeline.sharding import on_automatic_axes
 from jaxwrap.pipeline.state import PipelineState
 from jaxwrap.pipeline.typed_env import TypedEnv
 from jaxwrap.spaces.sampling import typed_key
@@ -147,7 +148,8 @@ class Pipeline(_Parts):
         return [(self.name, bare), *shown]
 
     def table(self) -> Description:
-        rows, before = [], self.innermost.spec
+        rows: list[Row] = []
+        before = self.innermost.spec
         for title, link in self.titled_lineage():
             parts = {k: lines_of(space, before.spaces[k]) for k, space in link.spec.spaces.items()}
             if rows:
@@ -253,7 +255,10 @@ class _Code:
             for stage in pipeline.stages
         ]
         self._mark = " | ".join([pipeline.name, *titles])
-        self.reset, self.step, self.restart = map(jax.jit, (self._reset, self._step, self._restart))
+        self.reset, self.step, self.restart = (
+            jax.jit(on_automatic_axes(pipeline, fn))
+            for fn in (self._reset, self._step, self._restart)
+        )
         self.derived = BoundedCache(16)
 
     def _reset(self, key: chex.PRNGKey, params: Params, statistics: Mapping | None) -> tuple:

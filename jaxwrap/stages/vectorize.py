@@ -61,6 +61,7 @@ class Vectorized(Batching):
     def __init__(self, env: Env, num_envs: int, mesh: Mesh | None):
         super().__init__(env)
         self.num_envs, self.mesh = num_envs, mesh
+        self.batch_axes = () if mesh is None else mesh.axis_names
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         return self._each(lambda make_key, params: self.env.reset(make_key(), params), key, params)
@@ -90,7 +91,7 @@ class Vectorized(Batching):
 
         run = jax.vmap(one_env, in_axes=(None, 0))
         if self.mesh is not None:
-            split = PartitionSpec(self.mesh.axis_names)
+            split = PartitionSpec(self.batch_axes)
             # Envs are not written to mark which of their values vary between devices.
             run = jax.shard_map(
                 run,

@@ -112,6 +112,11 @@ def test_a_wrappers_own_restart_is_called_and_may_use_the_default():
     assert column(steps, "observation") == [[0], [1], [2], [3]]
 
 
+def test_a_restart_that_would_never_be_called_is_refused():
+    with pytest.raises(ValueError, match=r"restart of its own.*pipe\(env, Episodes, vectorize"):
+        jw.pipe(Levels(), jw.vectorize(2), Episodes)
+
+
 def test_only_the_first_inner_reset_is_a_restart():
     class Twice(jw.Wrapper):
         def reset(self, key, params=None):

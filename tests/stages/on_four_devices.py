@@ -2,7 +2,7 @@ import re
 
 import jax
 import pytest
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxwrap as jw
 from tests.compiler.test_lanes import arguments, fast, plain
@@ -61,3 +61,19 @@ def test_replace_where_on_sharded_arguments(manual):
     with jax.set_mesh(jax.make_mesh((4,), ("i",))):
         ours = jax.shard_map(ours, out_specs=PartitionSpec("i")) if manual else ours
         assert_same(jax.jit(ours)(*jax.device_put(args, PartitionSpec("i"))), expected)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Explicit, AxisType.Auto])
+@pytest.mark.parametrize("sharded", [True, False])
+def test_a_pipeline_runs_inside_set_mesh(key, kind, sharded):
+    def results(env):
+        state, step = env.reset(key)
+        stepped = jax.jit(env.step)(key, state, env.sample_action(key))[1]
+        lean = jw.policy(lambda key, x: (x[:, 0, 2] > 0).astype(int))
+        return stepped, run(env, key), jw.rollout(env, lean, key, state, step, 12)[1]
+
+    tail = jw.normalize_observation(), jw.normalize_reward(), jw.add_noise(0.1)
+    expected, early = results(pipeline(0, *tail)), pipeline(4 * sharded, *tail)
+    with jax.set_mesh(jax.make_mesh((4,), ("envs",), (kind,))):
+        late = pipeline(4 * sharded, jw.map_reward(lambda reward: reward), *tail)
+        assert_same([results(early), results(late)], [expected] * 2, 1e-3)
