@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxwrap._compiler import hints
+from jaxwrap._compiler.kernel import one_kernel
 
 Arrays = list[jax.Array]
 
@@ -32,12 +32,12 @@ def update_flagged(
                 leaves = [x.at[where].set(y, mode="drop") for x, y in zip(leaves, new)]
             return first + chunk, leaves
 
-        first = hints.zero_using((words, inputs, old), seen[-1]) if as_kernel else jnp.int32(0)
-        return jax.lax.while_loop(lambda carry: carry[0] < seen[-1], next_chunk, (first, old))[1]
+        start = jnp.int32(0), old
+        return jax.lax.while_loop(lambda carry: carry[0] < seen[-1], next_chunk, start)[1]
 
     words = _pack(flag.ravel())
     arguments = words, jnp.cumsum(_count(words), dtype=jnp.int32), inputs, old
-    return hints.one_kernel(loop, *arguments) if as_kernel else loop(*arguments)
+    return one_kernel(loop, *arguments) if as_kernel else loop(*arguments)
 
 
 def _unravel(lanes: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, ...]:

@@ -1,51 +1,26 @@
 """Hints to XLA's CPU compiler. None changes a result, beyond rounding."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, Literal, Primitive
+import jaxlib
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, jaxpr_as_fun
 
-from jaxwrap._compiler.tracing import equations, size
-from jaxwrap.spaces.sampling import is_key
+from jaxwrap._compiler import tracing
+from jaxwrap._compiler.kernel import one_kernel
+
+# Add a version once a long run of tests/compiler/test_programs.py passes on it.
+TESTED_VERSIONS = ("0.10.", "0.11.", "0.12.")
 
 _TRIGONOMETRY = {"sin", "cos", "tan"}
 _HASHES = {"random_bits", "random_fold_in", "random_split"}
 
-# What XLA can compile without calling into its runtime, as it may for sums, products and scatters.
-_PLAIN = _TRIGONOMETRY | set(
-    """abs add and atan2 bitcast_convert_type broadcast_in_dim ceil clamp concatenate cond
-    convert_element_type copy custom_jvp_call div dynamic_slice eq erf erf_inv exp expm1 floor
-    gather ge gt integer_pow iota jit le log log1p logistic lt max min mul ne neg nextafter not
-    optimization_barrier or pad platform_index pow random_bits random_fold_in random_seed
-    random_split random_unwrap random_wrap rem reshape rev round rsqrt select_n shift_left
-    shift_right_arithmetic shift_right_logical sign slice split sqrt square squeeze stack
-    stop_gradient sub tanh transpose unstack xla_metadata_value xor""".split()  # noqa: SIM905
-)
 
-
-def fits_one_kernel(jaxpr: Jaxpr) -> bool:
-    is_plain = all(equation.primitive.name in _PLAIN for equation, _ in equations(jaxpr))
-    return is_plain and all(map(size, [*jaxpr.constvars, *jaxpr.outvars])) and _alone()
-
-
-def one_kernel(fn: Callable[..., list], *args: Any) -> list:
-    """`fn(*args)` compiled as a whole, as XLA does by itself only for the very smallest loops.
-
-    XLA aborts the process if it optimises an argument's last use away; see `zero_using`.
-    """
-    hint = {"xla_cpu_small_call": "true", "inlineable": "false"}
-    return [x if is_key(x) else set_xla_metadata(x, **hint) for x in jax.jit(fn)(*args)]
-
-
-def zero_using(arrays: Any, count: jax.Array) -> jax.Array:
-    """Zero, from the first element of each array. XLA cannot know that `count` is not negative."""
-    plain = (jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(arrays))
-    count, firsts = jax.lax.optimization_barrier((count, [x.ravel()[0] for x in plain]))
-    return jnp.where(count < 0, sum((x != 0).astype(jnp.int32) for x in firsts), jnp.int32(0))
+def are_on() -> bool:
+    """Hints rest on the order of XLA's passes, which any release may change."""
+    return all(package.__version__.startswith(TESTED_VERSIONS) for package in (jax, jaxlib))
 
 
 def with_hints(fn: Callable[..., Any], *args: Any) -> Any:
@@ -60,14 +35,22 @@ def with_hints(fn: Callable[..., Any], *args: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
-def _alone() -> bool:
-    # With several devices outside `shard_map`, XLA may add communication, which no kernel can hold.
-    return jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
+def evaluate(traced: ClosedJaxpr, inputs: Sequence) -> list:
+    """The flat results of a closed jaxpr, with the hints of `with_hints` if they are on."""
+    if not are_on():
+        return jaxpr_as_fun(traced)(*inputs)
+
+    # Jitted, so that what an env calls many times is traced once. The cache ends with this call.
+    @functools.cache
+    def hinted(inner: ClosedJaxpr) -> Callable[..., list]:
+        return jax.jit(functools.partial(_evaluate, hinted, inner))
+
+    return _evaluate(hinted, traced, *inputs)
 
 
-def evaluate(traced: Any, inputs: list) -> list:
-    jaxpr = traced.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *inputs]))
+def _evaluate(hinted: Callable, traced: ClosedJaxpr, *inputs: Any) -> list:
+    jaxpr = tracing.jaxpr_of(traced)
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *inputs], strict=True))
 
     def read(variables: list) -> list:
         return [var.val if isinstance(var, Literal) else values[var] for var in variables]
@@ -75,24 +58,36 @@ def evaluate(traced: Any, inputs: list) -> list:
     for equation in jaxpr.eqns:
         primitive, params, operands = equation.primitive, equation.params, read(equation.invars)
         with equation.ctx.manager:
-            if primitive.name == "jit" and _needs_hints(params["jaxpr"].jaxpr):
-                results = _hinted_call(params["jaxpr"], operands)
+            if primitive.name == "jit" and _needs_hints(tracing.jaxpr_of(params["jaxpr"])):
+                results = hinted(params["jaxpr"])(*operands)
             elif primitive.name in _TRIGONOMETRY:
-                results = _barrier(primitive.bind(*operands, **params))
-            elif primitive.name in _HASHES and size(equation.outvars[0]) in (1, 2) and _alone():
+                results = [_barrier(primitive.bind(*operands, **params))]
+            elif _is_small_hash(equation):
                 results = _hash(primitive, tuple(params.items()), *operands)
             else:
-                results = primitive.bind(*operands, **primitive.get_bind_params(params))
-        values.update(zip(equation.outvars, results if primitive.multiple_results else [results]))
+                results = _bind(primitive, params, *operands)
+        values.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)
 
 
+def _bind(primitive: Primitive, params: dict, *operands: Any) -> list:
+    results = primitive.bind(*operands, **primitive.get_bind_params(params))
+    return results if primitive.multiple_results else [results]
+
+
 def _needs_hints(jaxpr: Jaxpr) -> bool:
-    return any(eqn.primitive.name in _TRIGONOMETRY | _HASHES for eqn, _ in equations(jaxpr))
+    return any(
+        equation.primitive.name in _TRIGONOMETRY or _is_small_hash(equation)
+        for equation, _ in tracing.equations(jaxpr)
+    )
 
 
-# Jitted, so that what an env calls many times is still traced once.
-_hinted_call = jax.jit(evaluate, static_argnums=0)
+def _is_small_hash(equation: JaxprEqn) -> bool:
+    return (
+        equation.primitive.name in _HASHES
+        and sum(map(tracing.size, equation.outvars)) in (1, 2)
+        and not tracing.is_other_key(equation.invars[0])
+    )
 
 
 @jax.jit
@@ -101,14 +96,5 @@ def _barrier(x: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _hash(primitive: Primitive, params: tuple, key: jax.Array, *rest: Any) -> jax.Array:
-    def bits(*operands: Any) -> list:
-        result = primitive.bind(*operands, **dict(params))
-        return [jax.random.key_data(result) if is_key(result) else result]
-
-    impl = jax.random.key_impl(key)
-    on_cpu = functools.partial(one_kernel, bits) if impl == "threefry2x32" else bits
-    (result,) = jax.lax.platform_dependent(key, *rest, cpu=on_cpu, default=bits)
-    return (
-        result if primitive.name == "random_bits" else jax.random.wrap_key_data(result, impl=impl)
-    )
+def _hash(primitive: Primitive, params: tuple, *operands: Any) -> list:
+    return one_kernel(functools.partial(_bind, primitive, dict(params)), *operands)

@@ -15,9 +15,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxwrap._compiler import hints, tracing
+from jaxwrap._compiler import hints, kernel, tracing
 from jaxwrap._compiler.gather import Arrays, update_flagged
-from jaxwrap.spaces.sampling import is_key
 
 Tree = TypeVar("Tree")
 
@@ -46,12 +45,23 @@ def replace_where(flag: jax.Array, fresh: Callable[[], Tree], old: Tree) -> Tree
     leaves, structure = jax.tree.flatten(old)
     traced = jax.make_jaxpr(lambda: structure.flatten_up_to(fresh()))()
     # Whatever `fresh` closes over becomes an explicit input, which `custom_vmap` needs.
-    jaxpr, _ = dce_jaxpr(traced.jaxpr, True)
+    jaxpr, _ = dce_jaxpr(tracing.without_constants(traced), True, instantiate=True)
     branch, inputs = _Branch(jaxpr), list(traced.consts)
-    # Effects must happen as written, and draws from other key types depend on the batch.
-    odd_keys = any(is_key(x) and jax.random.key_impl(x) != "threefry2x32" for x in inputs)
-    choose = branch.select if jaxpr.effects or odd_keys else branch.differentiable()
+    choose = branch.select if _needs_every_lane(jaxpr) else branch.differentiable()
     return jax.tree.unflatten(structure, choose(flag, inputs, leaves))
+
+
+def _needs_every_lane(jaxpr: Jaxpr) -> bool:
+    """Whether the branch must be left to JAX's own `vmap`.
+
+    Effects must happen as written, and draws other than threefry's depend on the batch. The
+    tangent of a `custom_vjp` cannot be batched, as the rule of `differentiable` would be.
+    """
+    return bool(jaxpr.effects) or any(
+        equation.primitive.name.startswith(("rng_", "custom_vjp"))
+        or any(map(tracing.is_other_key, equation.invars))
+        for equation, _ in tracing.equations(jaxpr)
+    )
 
 
 class _Branch(NamedTuple):
@@ -61,7 +71,7 @@ class _Branch(NamedTuple):
     levels: tuple[list[bool], ...] = ()
 
     def compute(self, inputs: Arrays) -> Arrays:
-        return jax.core.eval_jaxpr(self.jaxpr, inputs)
+        return tracing.run(self.jaxpr, inputs)
 
     def select(self, flag: jax.Array, inputs: Arrays, old: Arrays) -> Arrays:
         def one_lane(flag: jax.Array, inputs: Arrays, old: Arrays) -> Arrays:
@@ -110,6 +120,8 @@ class _Branch(NamedTuple):
     def _choose(self, flag: jax.Array, inputs: Arrays, old: Arrays) -> Arrays:
         if any(jax.typeof(flag).sharding.spec):  # gathering across devices would communicate
             return self.select(flag, inputs, old)
+        if jax.export.is_symbolic_dim(flag.size):  # the size of a chunk depends on it
+            return self.select(flag, inputs, old)
         old = _vary_together(old, [flag, *inputs])
         if not self.levels:
             return jax.lax.cond(flag, self.select, lambda *args: args[2], flag, inputs, old)
@@ -118,7 +130,7 @@ class _Branch(NamedTuple):
 
     def _strategy(self, lanes: int, on_cpu: bool) -> Callable[..., Arrays]:
         tuning, work = CPU if on_cpu else ACCELERATOR, max(tracing.cost(self.jaxpr), 1)
-        as_kernel = on_cpu and work < _KERNEL_WORK and hints.fits_one_kernel(self.jaxpr)
+        as_kernel = on_cpu and work < _KERNEL_WORK and _suits_one_kernel(self.jaxpr)
         if work * lanes < tuning.least_work / (_KERNEL_GAIN if as_kernel else 1):
             return self.select
         most = min(lanes / 16, _KERNEL_CHUNK) if as_kernel else lanes / 4
@@ -131,6 +143,11 @@ class _Branch(NamedTuple):
             return x.at[at].get(mode="clip") if at else x
 
         return self.compute([own(*item) for item in enumerate(inputs)])
+
+
+def _suits_one_kernel(jaxpr: Jaxpr) -> bool:
+    on_one_device = jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
+    return hints.are_on() and on_one_device and kernel.can_hold(jaxpr)
 
 
 def _vary_together(leaves: Arrays, others: Arrays) -> Arrays:

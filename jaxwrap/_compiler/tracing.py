@@ -1,11 +1,11 @@
 """Questions about a function that tracing can answer without running it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxwrap.spaces import Space
@@ -14,6 +14,7 @@ from jaxwrap.spaces import Space
 _WEIGHTS = {"random_bits": 100, "random_fold_in": 100, "random_split": 100, "sort": 100}
 _CALLBACK_COST = 1e9
 _WHILE_TRIPS = 10
+_SYMBOLIC_SIZE = 100
 
 
 def abstract(space: Space, batch_shape: tuple[int, ...] = ()) -> Any:
@@ -25,10 +26,27 @@ def abstract_key() -> Any:
     return jax.eval_shape(jax.random.key, 0)
 
 
+def jaxpr_of(traced: ClosedJaxpr) -> Jaxpr:
+    """The jaxpr of a closed jaxpr. From JAX 0.11 they are one class."""
+    return traced if isinstance(traced, Jaxpr) else traced.jaxpr
+
+
+def without_constants(traced: ClosedJaxpr) -> Jaxpr:
+    """A jaxpr that holds none of `traced.consts`, and takes them before its other inputs."""
+    jaxpr = jaxpr_of(traced)
+    inputs, names = [*jaxpr.constvars, *jaxpr.invars], jaxpr.debug_info.with_unknown_names()
+    return Jaxpr([], inputs, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names, jaxpr.is_high)
+
+
+def run(jaxpr: Jaxpr, inputs: Sequence) -> list:
+    """The results of a jaxpr without constants."""
+    return jax.core.eval_jaxpr(jaxpr, [], *inputs)
+
+
 def reads(fn: Callable[..., Any], **inputs: Any) -> set[str]:
     """The names of the inputs that `fn`'s result depends on."""
-    jaxpr = jax.make_jaxpr(lambda inputs: fn(**inputs))(inputs).jaxpr
-    _, used = dce_jaxpr(jaxpr, True)
+    traced = jax.make_jaxpr(lambda inputs: fn(**inputs))(inputs)
+    _, used = dce_jaxpr(jaxpr_of(traced), True)
     flags = jax.tree.unflatten(jax.tree.structure(inputs), used)
     return {name for name, flag in flags.items() if any(jax.tree.leaves(flag))}
 
@@ -39,7 +57,7 @@ def equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:
         bodies = list(jaxprs_in_params(equation.params))
         if equation.params.get("branches_platforms"):  # only one of them is compiled
             bodies = bodies[:1]
-        trips = {"scan": equation.params.get("length"), "while": _WHILE_TRIPS}
+        trips = {"scan": _number(equation.params.get("length")), "while": _WHILE_TRIPS}
         for body in bodies:
             yield from equations(body, repeats * (trips.get(equation.primitive.name) or 1))
         yield equation, 0 if bodies else repeats
@@ -56,4 +74,15 @@ def cost(jaxpr: Jaxpr) -> float:
 
 
 def size(variable: Any) -> int:
-    return math.prod(getattr(variable.aval, "shape", ()))
+    return math.prod(map(_number, getattr(variable.aval, "shape", ())))
+
+
+def is_other_key(variable: Any) -> bool:
+    """Whether a variable is a key of another type than threefry, JAX's default."""
+    dtype = getattr(variable.aval, "dtype", bool)
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and str(dtype) != "key<fry>"
+
+
+def _number(length: Any) -> int:
+    """A length, or a guess at one that `jax.export` leaves open."""
+    return _SYMBOLIC_SIZE if jax.export.is_symbolic_dim(length) else length
