@@ -81,6 +81,58 @@ def test_keys_whose_draws_depend_on_the_batch():
     assert_same(jax.jit(jax.vmap(fast))(*args), jax.jit(jax.vmap(plain))(*args))
 
 
+def rbg_key(key):
+    return jax.random.wrap_key_data(jax.random.bits(key, (4,), "uint32"), impl="rbg")
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key: jax.random.bits(rbg_key(key), (), "uint32"),
+        jax.jit(lambda key: jax.random.bits(rbg_key(key), (), "uint32")),
+        lambda key: jax.lax.rng_bit_generator(jax.random.bits(key, (4,), "uint32"), ())[1],
+    ],
+    ids=["key", "key in a jit", "generator"],
+)
+def test_such_a_key_made_inside_the_branch(draw):
+    def ours(flag, key):
+        return lanes.replace_where(flag, lambda: draw(key), jnp.uint32(0))
+
+    flags, keys, *_ = arguments((40,))
+    assert_same(jax.jit(jax.vmap(ours))(flags, keys), jnp.where(flags, jax.vmap(draw)(keys), 0))
+
+
+def test_a_gradient_through_a_custom_vjp():
+    product = jax.custom_vjp(lambda x, y: x * y)
+    product.defvjp(lambda x, y: (x * y, y), lambda y, g: (3 * g * y, None))
+
+    def draw(key):
+        return jax.random.uniform(key, dtype="float32")
+
+    @jax.jit
+    def one_lane(flag, key, scale):
+        return lanes.replace_where(flag, lambda: product(scale, draw(key)), scale)
+
+    flags, keys, scales, _ = arguments((40,))
+    gradient = jax.grad(lambda scales: jax.vmap(one_lane)(flags, keys, scales).sum())(scales)
+    assert_same(gradient, jnp.where(flags, 3 * jax.vmap(draw)(keys), 1), 1e-6)
+
+
+@pytest.mark.parametrize(("lanes_shape", "table_shape"), [("b", "9"), ("40", "n"), ("b", "b")])
+def test_export_with_symbolic_sizes(lanes_shape, table_shape):
+    def program(choose, flags, keys, table):
+        def one_lane(flag, key):
+            return choose(flag, lambda: (table * fresh(key, 1)["x"][0]).max(), jnp.float32(-1))
+
+        return jax.vmap(one_lane)(flags, keys)
+
+    args = *arguments((40,))[:2], jnp.arange(40 if table_shape == "b" else 9, dtype="float32")
+    shapes = jax.export.symbolic_args_specs(args, (lanes_shape, lanes_shape, table_shape))
+    exported = jax.export.export(jax.jit(lambda *args: program(lanes.replace_where, *args)))
+    expected = program(lambda flag, fresh, old: jnp.where(flag, fresh(), old), *args)
+    assert_same(exported(*shapes).call(*args), expected, 1e-6)
+
+
 def test_with_jit_disabled():
     with jax.disable_jit():
         assert_same(jax.vmap(fast)(*arguments((5,))), jax.vmap(plain)(*arguments((5,))))
