@@ -45,3 +45,34 @@ def test_ordered_reaches_dicts_inside_other_containers():
     tree = jw.tree.ordered([{"z": {"y": 1, "x": 2}, "a": 3}])
     assert isinstance(tree[0]["z"], OrderedDict)
     assert jax.tree.leaves(tree) == [1, 2, 3]
+
+
+def test_joined_integers_never_wrap():
+    tree = {"a": np.uint8([7]), "b": 300}
+    assert jw.tree.ravel(tree).tolist() == jax.jit(jw.tree.ravel)(tree).tolist() == [7, 300]
+    merged = jw.tree.merge([{"x": jnp.uint8(7)}, {"x": -300}], concatenate=True)
+    assert merged["x"].tolist() == [7, -300]
+    assert jw.tree.merge([{"x": 2**40}, {"x": 1}], concatenate=True)["x"].tolist() == [2**40, 1]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (jnp.int32(1), np.int64(2**33 + 5)),
+        (jnp.int32(-1), np.uint32(2**31)),
+        (jnp.float32(0.5), 2**24 + 1),
+        (jnp.int32(1), 2**70),
+    ],
+)
+def test_an_integer_that_joining_would_change_is_refused(a, b, default_config):
+    with pytest.raises(ValueError, match=f"'b' .* {b}"):
+        jw.tree.ravel({"a": a, "b": b})
+    with pytest.raises(ValueError, match=f"'x' .* {b}"):
+        jw.tree.merge([{"x": a}, {"x": b}], concatenate=True)
+
+
+def test_joins_that_cannot_be_exact_are_refused_on_the_host_and_under_jit(default_config):
+    with pytest.raises(ValueError, match="float64 cannot hold"):
+        jw.tree.merge([{"x": 2**53 + 1}, {"x": 0.5}], concatenate=True)
+    with pytest.raises(ValueError, match="is uint32, which int32 cannot hold"):
+        jax.jit(jw.tree.ravel)((np.uint32(1), np.int32(1)))
