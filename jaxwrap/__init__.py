@@ -43,6 +43,7 @@ from jaxwrap.transforms.clip import clip_action, clip_observation, clip_reward
 from jaxwrap.transforms.discretize import discretize_action
 from jaxwrap.transforms.episode import non_episodic, record_episodes, terminate_when, time_limit
 from jaxwrap.transforms.expand import expand_as, expand_done
+from jaxwrap.transforms.functions import map_action, map_observation, map_reward
 from jaxwrap.transforms.history import (
     delay_action,
     delay_observation,
@@ -60,7 +61,6 @@ from jaxwrap.transforms.layout import (
     rename,
     select,
 )
-from jaxwrap.transforms.leafwise import map_action, map_observation, map_reward
 from jaxwrap.transforms.rescale import cast_observation, rescale_action, rescale_observation
 from jaxwrap.transforms.scale import scale_action, scale_observation, standardize_observation
 

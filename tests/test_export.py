@@ -15,7 +15,7 @@ STAGES = [
     *(jw.channels_first(), jw.copy_field("goal", "a"), jw.rename({"a": "b"}), jw.add_noise(0.1)),
     *(
         jw.expand_as("reward", "observation/b", "info/r"),
-        jw.scale_observation(3),
+        jw.scale_observation(3, fields="joints"),
         jw.clip_observation(-9, 9),
     ),
     *(

@@ -6,12 +6,7 @@ import numpy as np
 from jaxwrap.core import options
 from jaxwrap.run.rollout import Trajectory
 from jaxwrap.spaces import Space, infer
-from jaxwrap.spaces.fields import Kind
-
-IMAGE = Kind(
-    "field with two axes of 5 or more, as an image has",
-    lambda leaf: sum(length >= 5 for length in leaf.shape) >= 2,
-)
+from jaxwrap.spaces.images import IMAGE as IMAGE
 
 
 def as_rgb(image: np.ndarray, black: float, white: float) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Spaces: pytrees whose leaves are `Box` or `Discrete`."""
 
+from jaxwrap.spaces.affine import rescale
 from jaxwrap.spaces.bounds import dtype_bounds
 from jaxwrap.spaces.flattening import flatten, flatten_space, unflatten
 from jaxwrap.spaces.leaves import Box, Discrete, Leaf, Space
-from jaxwrap.spaces.ranges import rescale
 from jaxwrap.spaces.sampling import sample
 from jaxwrap.spaces.values import batch, contains, infer, placeholder, validate
 

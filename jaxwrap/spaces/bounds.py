@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 
 def is_float(dtype: DTypeLike) -> bool:
@@ -16,7 +17,7 @@ def float_for(dtype: DTypeLike) -> np.dtype:
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)
 
 
-def dtype_bounds(dtype: DTypeLike) -> tuple[Any, Any]:
+def dtype_bounds(dtype: DTypeLike) -> tuple[float, float]:
     """The smallest and largest finite values of a dtype.
 
     >>> jw.spaces.dtype_bounds("uint8"), jw.spaces.dtype_bounds("float16")
@@ -30,6 +31,16 @@ def dtype_bounds(dtype: DTypeLike) -> tuple[Any, Any]:
     if is_float(dtype):
         return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
     raise ValueError(f"a space holds floats, integers or bools, not {dtype}")
+
+
+def as_numbers(name: str, value: object) -> np.ndarray:
+    """An option as float64. Text is refused, though NumPy would read some of it as numbers."""
+    try:
+        if np.asarray(value).dtype.kind not in "SUc" and value is not None:
+            return np.asarray(value, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} must be a number or an array of numbers, got {value!r}")
 
 
 def compact(array: np.ndarray) -> np.ndarray:
@@ -48,7 +59,7 @@ def constant(array: np.ndarray) -> np.ndarray:
     return array.reshape(()) if array.size == 1 else array
 
 
-def cast_bound(value: Any, side: str, asked: np.dtype, dtype: np.dtype) -> np.ndarray:
+def cast_bound(value: ArrayLike | None, side: str, asked: np.dtype, dtype: np.dtype) -> np.ndarray:
     """A `"low"` or `"high"` bound in `dtype`, to which JAX narrowed the dtype `asked` for."""
     open_side = -np.inf if side == "low" else np.inf
     bound = compact(np.asarray(open_side if value is None else value))
@@ -83,17 +94,18 @@ def cast_bound(value: Any, side: str, asked: np.dtype, dtype: np.dtype) -> np.nd
     return np.asarray(cast, dtype)
 
 
-def round_outward(low: Any, high: Any, dtype: DTypeLike, slack: Any = 0.0) -> tuple[Any, Any]:
-    """Float64 bounds as the nearest bounds in a float dtype that hold them and `slack` more."""
+def round_outward(
+    low: np.ndarray, high: np.ndarray, dtype: DTypeLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """Float64 bounds as the nearest bounds in a float dtype that hold them."""
     largest = jnp.finfo(dtype).max
 
     def round_up(bound: np.ndarray) -> np.ndarray:
         cast = np.maximum(bound, -float(largest)).astype(dtype)
         return np.where(cast < bound, np.nextafter(cast, np.asarray(np.inf, dtype)), cast)
 
-    slack_low, slack_high = slack if isinstance(slack, tuple) else (slack, slack)
     with np.errstate(over="ignore"):
-        return -round_up(np.asarray(slack_low - low)), round_up(np.asarray(high + slack_high))
+        return -round_up(np.asarray(-low)), round_up(np.asarray(high))
 
 
 def summary(bound: np.ndarray) -> str:

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -13,8 +13,11 @@ from jaxwrap.spaces.bounds import compact
 from jaxwrap.spaces.leaves import Box, Leaf, Space
 from jaxwrap.tree import named_leaves
 
-Fields = Any
-"""`None`, a selector (`"robot/qpos[0:3]"` or `("robot", "qpos", np.s_[:3])`), or a list of them."""
+Selector: TypeAlias = str | int | slice | tuple[Any, ...]
+"""A path and perhaps a block: `"robot/qpos[0:3]"` or `("robot", "qpos", np.s_[:3])`."""
+
+Fields: TypeAlias = Selector | list[Any] | None
+"""A selector, a list of them, or `None` for every field that suits."""
 
 
 class Kind(NamedTuple):
@@ -97,7 +100,7 @@ def _match(leaves: list[Field], selector: Any) -> list[Field]:
                 if all(isinstance(key, int) for key in indices) and _agree(path, pattern):
                     matches.append(_with_block(leaf, (*indices, *block), selector))
             elif not rest and _agree(path, pattern):
-                if block and len(path) > len(pattern):
+                if block and len(path) > len(pattern) and isinstance(selector, str):
                     raise ValueError(
                         f"{selector!r} indexes a container; name a leaf such as {leaf.path!r}"
                     )
@@ -130,8 +133,8 @@ def _parse(selector: Any) -> tuple[tuple, tuple]:
     block: list = []
     for item in items[count:]:
         for dim in item if isinstance(item, list | tuple) else [item]:
-            # gym-jiminy writes a dimension as `()` or `(start, end)`.
-            is_range = isinstance(dim, list | tuple) and len(dim) in (0, 2)
+            # gym-jiminy writes a dimension as `()` or as the arguments of a slice.
+            is_range = isinstance(dim, list | tuple) and len(dim) <= 3
             block.append(slice(*dim or [None]) if is_range else dim)
     if not all(isinstance(dim, int | slice) or dim is Ellipsis for dim in block):
         raise ValueError(f"cannot read {selector!r}; give keys, then whole numbers and slices")

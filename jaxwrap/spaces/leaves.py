@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from jaxwrap.spaces.bounds import cast_bound, compact, dtype_bounds, is_float, summary
 
@@ -38,10 +39,17 @@ class Leaf:
     name: str | None
     _identity: tuple
 
-    def __init__(self, low: Any, high: Any, shape: Shape | None, dtype: Any, name: str | None):
+    def __init__(
+        self,
+        low: ArrayLike | None,
+        high: ArrayLike | None,
+        shape: Shape | None,
+        dtype: DTypeLike,
+        name: str | None,
+    ):
         asked = jnp.dtype(dtype)
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(asked))
-        given = np.shape(low), np.shape(high)
+        given = [() if bound is None else np.shape(bound) for bound in (low, high)]
         try:
             dims = np.broadcast_shapes(*given, () if shape is None else as_shape(shape))
         except ValueError:
@@ -97,8 +105,9 @@ class Leaf:
         return np.broadcast_to(counts, self.shape) if self.shape else int(counts)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some of the constructor's arguments changed."""
-        return type(self)(**{**self.arguments(), **changes})
+        """A copy with some arguments changed. `None` keeps a shape or dtype."""
+        changes = {k: v for k, v in changes.items() if v is not None or k not in ("shape", "dtype")}
+        return type(self)(**self.arguments() | changes)
 
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments for an equal leaf."""
@@ -115,6 +124,10 @@ class Leaf:
 
     def __reduce__(self) -> tuple:
         return type(self), tuple(self.arguments().values())
+
+
+def _name_text(leaf: Leaf) -> str:
+    return "" if leaf.name is None else f", name={leaf.name!r}"
 
 
 def _without_leading_ones(array: np.ndarray) -> np.ndarray:
@@ -134,8 +147,8 @@ class Box(Leaf):
 
     def __init__(
         self,
-        low: Any = None,
-        high: Any = None,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
         shape: Shape | None = None,
         dtype: DTypeLike = np.float32,
         name: str | None = None,
@@ -154,7 +167,7 @@ class Box(Leaf):
 
     def __repr__(self) -> str:
         low, high = map(summary, self.bounds)
-        return f"Box({low}, {high}, {self.shape}, {self.dtype})"
+        return f"Box({low}, {high}, {self.shape}, {self.dtype}{_name_text(self)})"
 
 
 class Discrete(Leaf):
@@ -166,10 +179,10 @@ class Discrete(Leaf):
 
     def __init__(
         self,
-        n: Any,
+        n: ArrayLike,
         shape: Shape | None = None,
         dtype: DTypeLike = np.int32,
-        start: Any = 0,
+        start: ArrayLike = 0,
         name: str | None = None,
     ):
         if not jnp.issubdtype(dtype, jnp.integer):
@@ -203,10 +216,10 @@ class Discrete(Leaf):
             parts.append(f"dtype={self.dtype}")
         if np.any(arguments["start"]):
             parts.append(f"start={summary(arguments['start'])}")
-        return f"Discrete({', '.join(parts)})"
+        return f"Discrete({', '.join(parts)}{_name_text(self)})"
 
 
-def reshaped(leaf: Leaf, low: Any, high: Any, shape: Shape) -> Leaf:
+def reshaped(leaf: Leaf, low: ArrayLike, high: ArrayLike, shape: Shape) -> Leaf:
     """A leaf of the same kind and dtype, with other bounds and another shape."""
     if isinstance(leaf, Discrete):
         low, high = np.asarray(low, np.int64), np.asarray(high, np.int64)

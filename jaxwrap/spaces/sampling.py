@@ -10,6 +10,7 @@ import numpy as np
 from jaxwrap.spaces.bounds import dtype_bounds, float_for
 from jaxwrap.spaces.leaves import Discrete, Leaf, Shape, Space, as_shape
 from jaxwrap.spaces.values import label, pair_up
+from jaxwrap.tree import PyTree
 
 # Up to this many values, a remainder of 32 random bits is uniform to one part in a million.
 _SMALL_RANGE = 4096
@@ -32,7 +33,7 @@ def is_key(x: Any) -> bool:
     return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def sample(space: Space, key: chex.PRNGKey, shape: Shape = (), *, mask: Any = None) -> Any:
+def sample(space: Space, key: chex.PRNGKey, shape: Shape = (), *, mask: PyTree = None) -> PyTree:
     """Draw from a space: uniform where it is bounded, finite where it is open.
 
     `mask` has the space's structure. For a `Discrete` it holds bools whose last axis says

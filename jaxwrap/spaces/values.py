@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.spaces.bounds import is_float, summary
+from jaxwrap.spaces.bounds import dtype_bounds, is_float, summary
 from jaxwrap.spaces.leaves import Box, Leaf, Space, as_shape
-from jaxwrap.tree import path_name
+from jaxwrap.spaces.rounding import saturate
+from jaxwrap.tree import PyTree, path_name
 
 
 def children(node: Any) -> dict[str, Any] | None:
@@ -58,7 +59,30 @@ def _as_array(path: str, value: Any) -> Any:
     raise ValueError(f"{label(path)}: expected an array of numbers, got {type(value).__name__}")
 
 
-def coerce(space: Space, value: Any, batch_shape: tuple[int, ...] = (), path: str = "") -> Any:
+def to_device(path: str, leaf: Leaf, value: Any) -> jax.Array:
+    """A leaf's value as a JAX array. Integers take the leaf's dtype, and never wrap round.
+
+    One that does not fit is refused if it is on the host, and otherwise saturates.
+    """
+    array = value if isinstance(value, jax.Array) else _as_array(path, value)
+    if array.dtype.kind not in "iu":
+        return jnp.asarray(array)
+    if isinstance(array, jax.Array):
+        return saturate(array, leaf.dtype)
+    least, most = dtype_bounds(leaf.dtype)
+    if array.dtype != leaf.dtype and array.size:
+        for end in int(array.min()), int(array.max()):
+            if not least <= end <= most:
+                raise ValueError(
+                    f"{label(path)}: {end} does not fit {leaf.dtype}, which runs from {least} to "
+                    f"{most}; give a value of {leaf}, or declare a wider dtype (64 bits need x64)"
+                )
+    return jnp.asarray(array.astype(leaf.dtype))
+
+
+def coerce(
+    space: Space, value: PyTree, batch_shape: tuple[int, ...] = (), path: str = ""
+) -> PyTree:
     """`value` as JAX arrays in the space's containers and dtypes. It never broadcasts."""
     arrays = []
     for name, leaf, part in pair_up(space, value, path):
@@ -74,7 +98,8 @@ def coerce(space: Space, value: Any, batch_shape: tuple[int, ...] = (), path: st
                 f"{label(name)}: expected {leaf.dtype} for {leaf}, got {array.dtype}; "
                 f"round it and cast it with .astype('{leaf.dtype}')"
             )
-        arrays.append(jnp.asarray(array.astype(leaf.dtype)))
+        is_integer = array.dtype.kind in "iu"
+        arrays.append(to_device(name, leaf, array if is_integer else array.astype(leaf.dtype)))
     return jax.tree.unflatten(jax.tree.structure(space), arrays)
 
 
@@ -101,7 +126,7 @@ def _inside(path: str, leaf: Leaf, value: Any) -> Any:
     return within(leaf, cast) & unchanged
 
 
-def contains(space: Space, value: Any) -> jax.Array:
+def contains(space: Space, value: PyTree) -> jax.Array:
     """Whether a value has the space's structure, shapes and dtypes, and is in bounds. Jittable.
 
     >>> bool(jw.spaces.contains({"x": jw.Box(0, 1)}, {"x": 0.5}))
@@ -114,7 +139,7 @@ def contains(space: Space, value: Any) -> jax.Array:
     return jnp.all(jnp.asarray(inside, bool))
 
 
-def validate(space: Space, value: Any) -> None:
+def validate(space: Space, value: PyTree) -> None:
     """Raise a `ValueError` that names each field that the space does not contain.
 
     >>> jw.spaces.validate({"x": jw.Box(0, 1)}, {"x": 2.0})
@@ -133,7 +158,7 @@ def validate(space: Space, value: Any) -> None:
         raise ValueError("\n".join(problems))
 
 
-def infer(value: Any) -> Space:
+def infer(value: PyTree) -> Space:
     """The widest space with an example's containers, shapes and dtypes.
 
     >>> jw.spaces.infer({"lives": 3, "q": np.zeros(2, "float32")})["q"]
@@ -156,7 +181,7 @@ def batch(space: Space, *dims: int) -> Space:
     return jax.tree.map(lambda leaf: leaf.replace(shape=as_shape(dims) + leaf.shape), space)
 
 
-def placeholder(space: Space) -> Any:
+def placeholder(space: Space) -> PyTree:
     """The contained value that is nearest to zero.
 
     >>> jw.spaces.placeholder(jw.Box([3, -5], [4, -2])).tolist()

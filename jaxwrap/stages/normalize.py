@@ -29,7 +29,7 @@ from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, resolve
 from jaxwrap.stages.base import CallableStage
 from jaxwrap.stages.moments import Moments
-from jaxwrap.transforms.leafwise import leaves_of, with_leaves
+from jaxwrap.transforms.leafwise import update_spaces, update_values
 
 _EPSILON = 1e-8
 
@@ -156,21 +156,22 @@ class _Normalizer(CallableStage):
                 np.where(mask, -limit, low), np.where(mask, limit, high), field.space.shape, dtype
             )
 
-        spaces = ((field.position, outer(field)) for field in self.chosen(spec).values())
-        return spec.replace(**{self.part: with_leaves(getattr(spec, self.part), spaces)})
+        space = update_spaces(getattr(spec, self.part), self.chosen(spec).values(), outer)
+        return spec.replace(**{self.part: space})
 
     def apply(self, spec: Spec, moments: dict[str, Moments], value: Any) -> Any:
         """Normalise a value that has any leading dimensions."""
-        space = getattr(spec, self.part)
-        leaves = leaves_of(space, value)
-        for name, field in self.chosen(spec).items():
-            raw = leaves[field.position].astype(moments[name].mean.dtype)
+        chosen = [field._replace(option=moments[name]) for name, field in self.chosen(spec).items()]
+
+        def normalized(field: Field, x: jax.Array) -> jax.Array:
+            raw = x.astype(field.option.mean.dtype)
             with jax.numpy_rank_promotion("allow"):
-                centred = raw - moments[name].mean if self.gamma is None else raw
-                x = centred * moments[name].scale(_EPSILON)
+                centred = raw - field.option.mean if self.gamma is None else raw
+                x = centred * field.option.scale(_EPSILON)
                 x = x if self.clip is None else jnp.clip(x, -self.clip, self.clip)
-                leaves[field.position] = x if field.mask is None else jnp.where(field.mask, x, raw)
-        return jax.tree.unflatten(jax.tree.structure(space), leaves)
+                return x if field.mask is None else jnp.where(field.mask, x, raw)
+
+        return update_values(getattr(spec, self.part), value, chosen, normalized)
 
     def moments(self, spec: Spec, name: str) -> dict[str, Moments]:
         """The moments to start from. Saved ones may be the plain dicts of a checkpoint."""

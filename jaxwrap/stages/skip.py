@@ -16,11 +16,10 @@ from jaxwrap.core.stage import StageContext, require_single
 from jaxwrap.core.wrapper import Wrapper
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
-from jaxwrap.spaces.fields import NUMBERS, Fields, Kind, has, resolve
+from jaxwrap.spaces.fields import NUMBERS, Fields, resolve
+from jaxwrap.spaces.images import images_among
 from jaxwrap.stages.base import WrapperStage
 from jaxwrap.stages.frames import FRAMES, MOST_FRAMES, play, sum_dtype
-
-_IMAGES = Kind("image", lambda leaf: NUMBERS.suits(leaf) and leaf.ndim >= 2)
 
 
 @builtin
@@ -56,8 +55,9 @@ class FrameSkip(Wrapper):
         self.pooled, observation = [], env.spec.observation
         if max_pool:
             fields = None if max_pool is True else max_pool
-            kind = _IMAGES if fields is None and has(observation, _IMAGES) else NUMBERS
-            self.pooled = [field.position for field in resolve(observation, fields, kind)]
+            chosen = resolve(observation, fields, NUMBERS)
+            images = images_among(chosen, "max_pool") if fields is None else []
+            self.pooled = [field.position for field in images or chosen]
         self.stop_when = stop_when and context.once(lambda: _pinned(stop_when, env.spec))
         self.spec = with_frames(env.spec if stop_when else env.spec.with_repeats(skip), skip)
 

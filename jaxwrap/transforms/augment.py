@@ -1,12 +1,12 @@
 """Random changes to the observation."""
 
 from collections.abc import Callable
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxwrap.core import options
 from jaxwrap.core.env import TimeStep
@@ -15,11 +15,13 @@ from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Leaf
-from jaxwrap.spaces.bounds import float_for
+from jaxwrap.spaces.bounds import as_numbers, float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields, resolve
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.transforms.image import images, mixed_along, spatial_axes
-from jaxwrap.transforms.leafwise import Choose, fit_to, leaves_of, with_leaves
+from jaxwrap.transforms.leafwise import Choose, update_spaces, update_values
+from jaxwrap.transforms.mask_fact import after_changing
+from jaxwrap.transforms.per_field import fit_to
 
 
 @builtin
@@ -96,54 +98,59 @@ def _per_episode(choose: Choose, shared: bool, outer: Callable, change: Callable
     """Change each image by two uniform draws, one for each side, that last for the episode."""
 
     def spec_fn(spec: Spec) -> Spec:
-        spaces = ((f.position, outer(f.space)) for f in choose(spec.observation))
-        return spec.replace(observation=with_leaves(spec.observation, spaces))
+        chosen = choose(spec, "observation")
+        space = update_spaces(spec.observation, chosen, lambda field: outer(field.space))
+        return after_changing(spec, chosen).replace(observation=space)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, draws: Memory, step: TimeStep) -> tuple:
-        chosen = choose(spec.observation)
+        chosen = choose(spec, "observation")
         if draws is None:
             draws = jax.random.uniform(key, (1 if shared else len(chosen), 2), jnp.float32)
-        leaves = leaves_of(spec.observation, step.observation)
-        for index, field in enumerate(chosen):
-            image = leaves[field.position]
-            leaves[field.position] = change(field.space, image, draws[0 if shared else index])
-        return draws, step.replace(observation=with_leaves(spec.observation, enumerate(leaves)))
+        own = {field.position: draws[0 if shared else i] for i, field in enumerate(chosen)}
+
+        def changed(field: Field, image: jax.Array) -> jax.Array:
+            return change(field.space, image, own[field.position])
+
+        observation = update_values(spec.observation, step.observation, chosen, changed)
+        return draws, step.replace(observation=observation)
 
     return Transform(spec_fn, obs_fn)
 
 
 @builtin
-def add_noise(std: Any, *, fields: Fields = None) -> Transform:
+def add_noise(std: ArrayLike, *, fields: Fields = None) -> Transform:
     """Add fresh Gaussian noise to the observation in every step. Its bounds open up.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.add_noise(0.1, fields="[2]")).spec.observation
     Box([-1, -1, -inf], [1, 1, inf], (3,), float32)
     """
-    if not np.all(np.isfinite(np.asarray(std, float)) & (np.asarray(std) >= 0)):
-        raise ValueError(f"std must be finite and not negative, got {std}")
+    if not np.all(np.isfinite(stds := as_numbers("std", std)) & (stds >= 0)):
+        raise ValueError(f"std must be finite and not negative, got {std!r}")
 
-    def noisy(spec: Spec) -> list[tuple[Field, np.ndarray]]:
+    def noisy(spec: Spec) -> list[Field]:
         chosen = resolve(spec.observation, fields, FLOATS, blocks=True)
-        return [(f, fit_to(f, std, "std") * f.selected) for f in chosen]
+        return [f._replace(option=fit_to(f, std, "std") * f.selected) for f in chosen]
+
+    def opened(field: Field) -> Leaf:
+        (low, high), where = field.space.bounds, field.option > 0
+        return field.space.replace(
+            low=np.where(where, -np.inf, low), high=np.where(where, np.inf, high)
+        )
 
     def spec_fn(spec: Spec) -> Spec:
-        def opened(leaf: Leaf, where: np.ndarray) -> Leaf:
-            low, high = leaf.bounds
-            return leaf.replace(
-                low=np.where(where, -np.inf, low), high=np.where(where, np.inf, high)
-            )
-
-        spaces = ((field.position, opened(field.space, scale > 0)) for field, scale in noisy(spec))
-        return spec.replace(observation=with_leaves(spec.observation, spaces))
+        return spec.replace(observation=update_spaces(spec.observation, noisy(spec), opened))
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
-        chosen, leaves = noisy(spec), leaves_of(spec.observation, step.observation)
-        sizes = [field.space.size for field, _ in chosen]
+        chosen = noisy(spec)
+        sizes = [field.space.size for field in chosen]
         draws = jax.lax.split(jax.random.normal(key, (sum(sizes),), jnp.float32), sizes)
-        for (field, scale), draw in zip(chosen, draws):
-            leaf = field.space
-            noise = draw.reshape(leaf.shape) * scale.astype(float_for(leaf.dtype))
-            leaves[field.position] = (leaves[field.position] + noise).astype(leaf.dtype)
-        return memory, step.replace(observation=with_leaves(spec.observation, enumerate(leaves)))
+        own = {field.position: draw for field, draw in zip(chosen, draws)}
+
+        def add(field: Field, x: jax.Array) -> jax.Array:
+            leaf, scale = field.space, field.option.astype(float_for(field.space.dtype))
+            return (x + own[field.position].reshape(leaf.shape) * scale).astype(leaf.dtype)
+
+        observation = update_values(spec.observation, step.observation, chosen, add)
+        return memory, step.replace(observation=observation)
 
     return Transform(spec_fn, obs_fn)

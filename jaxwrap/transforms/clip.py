@@ -1,23 +1,25 @@
 """Clipping. NaN passes through, so that it is seen."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxwrap.core import options
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
 from jaxwrap.spaces.bounds import constant
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields
-from jaxwrap.transforms.leafwise import Plan, fit_to, leafwise, selecting
+from jaxwrap.transforms.leafwise import Plan, leafwise, selecting
+from jaxwrap.transforms.per_field import fit_to, interval
 
 
 @builtin
-def clip_observation(low: Any = None, high: Any = None, *, fields: Fields = None) -> Transform:
+def clip_observation(
+    low: ArrayLike | None = None, high: ArrayLike | None = None, *, fields: Fields = None
+) -> Transform:
     """Clip the observation to either bound or both.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_observation(-2, 2)).spec.observation
@@ -27,7 +29,9 @@ def clip_observation(low: Any = None, high: Any = None, *, fields: Fields = None
 
 
 @builtin
-def clip_reward(low: Any = None, high: Any = None, *, fields: Fields = None) -> Transform:
+def clip_reward(
+    low: ArrayLike | None = None, high: ArrayLike | None = None, *, fields: Fields = None
+) -> Transform:
     """Clip the reward to either bound or both.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_reward(-1, 1)).spec.reward
@@ -37,29 +41,31 @@ def clip_reward(low: Any = None, high: Any = None, *, fields: Fields = None) -> 
 
 
 @builtin
-def clip_action(low: Any = -1e9, high: Any = 1e9, *, fields: Fields = None) -> Transform:
+def clip_action(
+    low: ArrayLike | None = -1e9, high: ArrayLike | None = 1e9, *, fields: Fields = None
+) -> Transform:
     """Clip actions to the env's bounds, narrowed by these. Outside `jit`, NaN raises.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_action(high=1)).spec.action
     Box(-2, 1, (1,), float32)
     """
-    limits = options.interval(low, high)
+    limits = interval(low, high)
 
     def plan(field: Field) -> tuple[Leaf, Callable]:
         inner, (least, most) = field.space, _limits(field, *limits)
         bounds = np.maximum(inner.bounds[0], least), np.minimum(inner.bounds[1], most)
         if np.any(bounds[0] > bounds[1]):
-            raise ValueError(f"no action of {inner} lies between {low} and {high}; widen them")
+            raise ValueError(f"no action of {inner} lies between {low!r} and {high!r}; widen them")
         return inner.replace(low=bounds[0], high=bounds[1]), _clip(inner, *bounds)
 
     choose = selecting(fields, NUMBERS, blocks=True, optional=True)
     return leafwise("action", choose, plan, clips_actions=True, rejects_nan=True)
 
 
-def _clipping(low: Any, high: Any) -> Plan:
+def _clipping(low: ArrayLike | None, high: ArrayLike | None) -> Plan:
     if low is None and high is None:
         raise ValueError("give low, high or both")
-    limits = options.interval(low, high)
+    limits = interval(low, high)
 
     def plan(field: Field) -> tuple[Box, Callable]:
         inner, (least, most) = field.space, _limits(field, *limits)

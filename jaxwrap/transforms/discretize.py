@@ -1,25 +1,28 @@
 """Discrete actions for an env with continuous ones."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Discrete
-from jaxwrap.spaces.bounds import constant, float_for
+from jaxwrap.spaces.affine import Affine
+from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields
-from jaxwrap.spaces.ranges import snap
-from jaxwrap.transforms.leafwise import fit_to, leafwise, selecting
+from jaxwrap.spaces.limits import MOST_BINS, require_at_most
+from jaxwrap.spaces.rounding import snap
+from jaxwrap.transforms.leafwise import leafwise, selecting
+from jaxwrap.transforms.per_field import fit_to
 from jaxwrap.transforms.rescale import finite_bounds
 
 
 @builtin
 def discretize_action(
-    bins: Any, multidiscrete: bool = False, *, fields: Fields = None
+    bins: ArrayLike, multidiscrete: bool = False, *, fields: Fields = None
 ) -> Transform:
     """Cut each element's range into `bins` equal parts, and play the middle of the chosen one.
 
@@ -31,6 +34,7 @@ def discretize_action(
     """
     if np.asarray(bins).dtype.kind not in "iu" or np.any(np.asarray(bins) < 1):
         raise ValueError(f"bins must be whole numbers of at least 1, got {bins!r}")
+    require_at_most(MOST_BINS, int(np.asarray(bins).max(initial=1)), "bins", "use fewer")
 
     def plan(field: Field) -> tuple[Discrete, Callable]:
         inner, dtype = field.space, float_for(field.space.dtype)
@@ -45,14 +49,14 @@ def discretize_action(
         centre, halfway = low / 2 + high / 2, (counts - 1) / 2
         # The outer bins' middles are half a bin inside the bounds, unless rounding is coarser.
         crowded = np.any((width < 8 * jnp.finfo(dtype).eps * abs(centre)) & (low < high))
-        width, centre, halfway = (constant(np.asarray(x, dtype)) for x in (width, centre, halfway))
+        to_middle = Affine.of(dtype, halfway, width, centre)
 
         def to_env(action: jax.Array) -> jax.Array:
             index = action
             if not multidiscrete:
                 strides = (counts.prod() / counts.cumprod()).reshape(inner.shape).astype(np.int32)
                 index = action // strides % counts.astype(np.int32)
-            middle = ((index.astype(dtype) - halfway) * width + centre).astype(inner.dtype)
+            middle = to_middle.forward(index).astype(inner.dtype)
             # An index that names no bin must not pass for a legal action.
             legal = action.astype(np.uint32) <= outer.bounds[1].astype(np.uint32)
             return jnp.where(legal, snap(middle, inner, True) if crowded else middle, jnp.nan)

@@ -18,6 +18,7 @@ from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.paths import beside, insert, locate, split_path, subtree
 from jaxwrap.spaces.values import coerce
 from jaxwrap.transforms.chain import chain
+from jaxwrap.transforms.mask_fact import mask_after, with_observation
 
 _FLAGS = ("done", "terminated", "truncated")
 _WRITABLE = ("observation", "reward", "info")
@@ -29,6 +30,7 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
 
     Paths start at the step: `"terminated"`, `"reward"`, `"observation/x"`, `"info/y"`. The
     result replaces `source`, or goes to the path `into`; a flag goes to `info/<flag>`.
+    `like` may also be the `"action"`, or a part of it.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.expand_as("done", like="observation"))
     >>> env.reset(key)[1].info["done"].shape
@@ -38,7 +40,8 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
     def arrange(spec: Spec, parts: dict, expand: Callable) -> dict:
         spaces = _step_spaces(spec)
         keys = locate(spaces, source)
-        value, shapes = subtree(parts, keys), subtree(spaces, locate(spaces, like))
+        models = spaces | {"action": spec.action}
+        value, shapes = subtree(parts, keys), subtree(models, locate(models, like))
         if isinstance(shapes, Leaf):
             value = jax.tree.map(lambda x: expand(x, shapes.shape), value)
         elif isinstance(subtree(spaces, keys), Leaf):
@@ -67,7 +70,13 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
             low, high = (_padded(bound, shape) for bound in leaf.bounds)
             return reshaped(leaf, low, high, shape)
 
-        return spec.replace(**arrange(spec, _step_spaces(spec), expand))
+        def moved(observation: Any) -> Any:
+            parts = _step_spaces(spec) | {"observation": observation}
+            return arrange(spec, parts, lambda x, shape: x)["observation"]
+
+        outer = arrange(spec, _step_spaces(spec), expand)
+        spec_with_mask = with_observation(spec, outer["observation"], mask_after(spec, moved))
+        return spec_with_mask.replace(reward=outer["reward"], info=outer["info"])
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         def expand(x: Any, shape: tuple) -> jax.Array:

@@ -1,7 +1,6 @@
 """Transforms that remember earlier steps of the episode."""
 
 from collections.abc import Callable
-from typing import Any
 
 import chex
 import jax
@@ -17,9 +16,13 @@ from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Space, batch, flatten, flatten_space, placeholder
 from jaxwrap.spaces.fields import ANY, Field, Fields, Kind, resolve
 from jaxwrap.spaces.leaves import reshaped
+from jaxwrap.spaces.limits import MOST_ELEMENTS, MOST_HISTORY, MOST_REMEMBERED, require_at_most
+from jaxwrap.spaces.masks import NEWEST
 from jaxwrap.spaces.paths import beside
-from jaxwrap.spaces.values import coerce
-from jaxwrap.transforms.leafwise import leaves_of, with_leaves
+from jaxwrap.spaces.values import coerce, label
+from jaxwrap.transforms.leafwise import update_spaces, update_values, with_leaves
+from jaxwrap.transforms.mask_fact import after_changing, is_mask, mask_after, with_observation
+from jaxwrap.tree import PyTree
 
 
 @builtin
@@ -31,7 +34,7 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
     >>> jw.pipe(jw.make("PlanarArm"), jw.frame_stack(4, axis=-1)).spec.observation["camera"]
     Box(0, 255, (64, 64, 12), uint8)
     """
-    options.whole("size", size)
+    options.whole("size", size, most=MOST_HISTORY)
     kind = ANY
     if axis is not None:
         options.whole("axis", axis, least=-32)
@@ -45,46 +48,80 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
         low, high = (b if b.shape[axis] == 1 else np.tile(b, repeats) for b in leaf.bounds)
         return reshaped(leaf, low, high, (repeats * leaf.shape).tolist())
 
-    def show(frames: tuple[jax.Array, ...]) -> jax.Array:
+    def show(field: Field, frames: tuple[jax.Array, ...]) -> jax.Array:
         # Under vmap, `stack` would put the batch second, and then need a slow transpose.
         return jnp.concatenate([x[None] if axis is None else x for x in frames], axis or 0)
 
-    return _remembering(size - 1, fields, kind, stacked, show)
+    def spec_fn(spec: Spec) -> Spec:
+        chosen, mask = _remembered(spec.observation, fields, size, kind), spec.action_mask
+        if axis is None and any(map(is_mask(spec), chosen)):
+            mask = f"{mask}{NEWEST}"
+        return with_observation(spec, update_spaces(spec.observation, chosen, stacked), mask)
+
+    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+        chosen = _remembered(spec.observation, fields, size, kind)
+        return _shift(spec, memory, step, chosen, lambda _, first: (first,) * (size - 1), show)
+
+    return Transform(spec_fn, obs_fn)
 
 
 @builtin
 def delay_observation(steps: int, *, fields: Fields = None) -> Transform:
     """Show the observation from `steps` steps ago, and the value nearest zero until there is one.
 
+    An action mask stays current, unless `fields` selects it.
+
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.delay_observation(2))
     >>> env.reset(key)[1].observation.tolist()
     [0.0, 0.0, 0.0]
     """
-    options.whole("steps", steps, least=0)
-    return _remembering(steps, fields, ANY, lambda f: f.space, lambda frames: frames[0], blank=True)
-
-
-def _remembering(
-    depth: int, fields: Fields, kind: Kind, outer: Callable, show: Callable, blank: bool = False
-) -> Transform:
-    """Keep each field's last `depth` values, and show a function of those and the newest."""
+    options.whole("steps", steps, least=0, most=MOST_HISTORY)
 
     def spec_fn(spec: Spec) -> Spec:
-        spaces = ((f.position, outer(f)) for f in resolve(spec.observation, fields, kind))
-        return spec.replace(observation=with_leaves(spec.observation, spaces))
+        chosen = _remembered(spec.observation, fields, steps)
+        return spec if fields is None or not steps else after_changing(spec, chosen)
+
+    def blanks(field: Field, first: jax.Array) -> tuple[jax.Array, ...]:
+        return (placeholder(field.space),) * steps
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
-        leaves, kept = leaves_of(spec.observation, step.observation), []
-        for index, field in enumerate(resolve(spec.observation, fields, kind)):
-            newest = leaves[field.position].astype(field.space.dtype)
-            padding = (placeholder(field.space) if blank else newest,) * depth
-            frames = (*(padding if memory is None else memory[index]), newest)
-            leaves[field.position] = show(frames)
-            kept.append(frames[1:])
-        observation = jax.tree.unflatten(jax.tree.structure(spec.observation), leaves)
-        return tuple(kept), step.replace(observation=observation)
+        in_mask = is_mask(spec)
+
+        # A mask is remembered like the rest, so that a checkpoint's layout does not depend on it.
+        def show(field: Field, frames: tuple[jax.Array, ...]) -> jax.Array:
+            return frames[-1 if fields is None and in_mask(field) else 0]
+
+        chosen = _remembered(spec.observation, fields, steps)
+        return _shift(spec, memory, step, chosen, blanks, show)
 
     return Transform(spec_fn, obs_fn)
+
+
+def _remembered(space: Space, fields: Fields, steps: int, kind: Kind = ANY) -> list[Field]:
+    """The fields to keep for this many steps, if that is within the limits."""
+    chosen = resolve(space, fields, kind)
+    remedy = "keep fewer steps, or choose fewer or smaller fields"
+    require_at_most(MOST_REMEMBERED, steps * len(chosen), "arrays to remember", remedy)
+    for field in chosen:
+        what = f"elements for {label(field.path)}"
+        require_at_most(MOST_ELEMENTS, steps * field.space.size, what, remedy)
+    return chosen
+
+
+def _shift(
+    spec: Spec, memory: Memory, step: TimeStep, chosen: list[Field], pad: Callable, show: Callable
+) -> tuple[Memory, TimeStep]:
+    """Show a function of each field's remembered and newest values, then drop the oldest."""
+    kept: list[tuple[jax.Array, ...]] = []
+
+    def advance(field: Field, x: jax.Array) -> jax.Array:
+        newest = x.astype(field.space.dtype)
+        frames = (*(pad(field, newest) if memory is None else memory[len(kept)]), newest)
+        kept.append(frames[1:])
+        return show(field, frames)
+
+    observation = update_values(spec.observation, step.observation, chosen, advance)
+    return tuple(kept), step.replace(observation=observation)
 
 
 @builtin
@@ -98,11 +135,12 @@ def delay_action(steps: int, *, fields: Fields = None) -> Transform:
     >>> int(first), int(second)
     (0, 3)
     """
-    options.whole("steps", steps, least=0)
+    options.whole("steps", steps, least=0, most=MOST_HISTORY)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         if memory is None:
-            memory = [(placeholder(field.space),) * steps for field in resolve(spec.action, fields)]
+            chosen = _remembered(spec.action, fields, steps)
+            memory = [(placeholder(field.space),) * steps for field in chosen]
         return memory, step
 
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
@@ -161,11 +199,7 @@ def last_action(into: str = "last_action") -> Transform:
         action = coerce(spec.action, action, path="action")
         return action, action
 
-    return Transform(
-        lambda spec: spec.replace(observation=beside(spec.observation, into, spec.action)),
-        obs_fn,
-        act_fn,
-    )
+    return Transform(lambda spec: _with_field(spec, into, spec.action), obs_fn, act_fn)
 
 
 @builtin
@@ -179,26 +213,32 @@ def time_aware(into: str = "time") -> Transform:
     (5,)
     """
 
-    def with_time(space: Space, value: Any, time: Any, join: Callable) -> Any:
+    def joined(space: Space) -> tuple[Box, Box] | None:
+        """The two parts of the vector, if the time is to be its last element."""
         is_vector = isinstance(space, Box) and space.ndim == 1 and space.is_continuous
         if is_vector and space.dtype.itemsize >= 4:  # half precision stops counting at 2,048
-            return join((space, Box(0, dtype=space.dtype)), (value, time))
-        return beside(value, into, time)
+            return space, Box(0, dtype=space.dtype)
+        return None
 
     def spec_fn(spec: Spec) -> Spec:
-        space, time = spec.observation, Box(0, dtype=np.int32)
-        return spec.replace(
-            observation=with_time(space, space, time, lambda x, _: flatten_space(x))
-        )
+        if parts := joined(spec.observation):
+            return spec.replace(observation=flatten_space(parts))
+        return _with_field(spec, into, Box(0, dtype=np.int32))
 
-    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Any, step: TimeStep) -> tuple:
-        time = count_up(memory)
-        observation = coerce(spec.observation, step.observation, path="observation")
-        return time, step.replace(
-            observation=with_time(spec.observation, observation, time, flatten)
-        )
+    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+        time, parts = count_up(memory), joined(spec.observation)
+        seen = coerce(spec.observation, step.observation, path="observation")
+        seen = flatten(parts, (seen, time)) if parts else beside(seen, into, time)
+        return time, step.replace(observation=seen)
 
     return Transform(spec_fn, obs_fn)
+
+
+def _with_field(spec: Spec, into: str, space: Space) -> Spec:
+    def add(observation: PyTree) -> PyTree:
+        return beside(observation, into, space)
+
+    return with_observation(spec, add(spec.observation), mask_after(spec, add))
 
 
 def count_up(count: jax.Array | None) -> jax.Array:

@@ -8,21 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core import options
+from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.registry import builtin
-from jaxwrap.spaces import Leaf, Space
+from jaxwrap.spaces import Leaf
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, Kind, resolve
+from jaxwrap.spaces.images import IMAGE, images_among
 from jaxwrap.spaces.leaves import reshaped
-from jaxwrap.spaces.ranges import round_to, snap
+from jaxwrap.spaces.limits import MOST_ELEMENTS, MOST_SIDE, require_at_most
+from jaxwrap.spaces.rounding import round_to, snap
 from jaxwrap.spaces.values import label
 from jaxwrap.transforms.leafwise import Choose, leafwise
+from jaxwrap.transforms.mask_fact import is_mask
 from jaxwrap.transforms.resampling import resample
-from jaxwrap.tree import named_leaves
 
-_IMAGES = Kind("field with 2 or 3 axes (an image)", lambda leaf: leaf.ndim in (2, 3))
+_GRIDS = Kind("field with 2 or 3 axes (an image)", lambda leaf: leaf.ndim in (2, 3))
 _PIXELS = Kind(
-    "Box with 2 or 3 axes (an image)", lambda leaf: _IMAGES.suits(leaf) and NUMBERS.suits(leaf)
+    "Box with 2 or 3 axes (an image)", lambda leaf: _GRIDS.suits(leaf) and NUMBERS.suits(leaf)
 )
 
 # BT.601 in units of 2**-15.
@@ -38,14 +41,16 @@ def resize(
     >>> jw.pipe(jw.make("PlanarArm"), jw.resize(32, 48)).spec.observation["camera"]
     Box(0, 255, (32, 48, 3), uint8)
     """
-    options.whole("height", height)
-    options.whole("width", width)
+    options.whole("height", height, most=MOST_SIDE)
+    options.whole("width", width, most=MOST_SIDE)
     spatial = spatial_axes(channel_order)
 
     def plan(field: Field) -> tuple[Leaf, Callable]:
         axes = spatial(field.space)
         outer = mixed_along(field.space, axes, (height, width))
-        return outer, lambda image: _from_average(outer, resample(image, axes, (height, width)))
+        require_at_most(MOST_ELEMENTS, outer.size, "elements", "use a smaller height and width")
+        largest = max(abs(bound.astype(np.float64)).max(initial=0) for bound in outer.bounds)
+        return outer, lambda x: _from_average(outer, resample(x, axes, (height, width), largest))
 
     return leafwise("observation", images(fields, channel_order, _PIXELS), plan)
 
@@ -127,20 +132,32 @@ def channels_first(*, fields: Fields = None) -> Transform:
     return leafwise("observation", images(fields, "channels_last", kind), plan)
 
 
-def images(fields: Fields, channel_order: str, kind: Kind = _IMAGES) -> Choose:
+def images(fields: Fields, channel_order: str, kind: Kind = _GRIDS) -> Choose:
     """A choice of images. Unless fields are named, it refuses to guess where it may be wrong."""
     channels = _channel_axis(channel_order)
 
-    def choose(space: Space) -> list[Field]:
-        for path, leaf in named_leaves(space) if fields is None else ():
+    def choose(spec: Spec, part: str) -> list[Field]:
+        return unnamed(spec) if fields is None else resolve(spec.observation, fields, kind)
+
+    def unnamed(spec: Spec) -> list[Field]:
+        in_mask = is_mask(spec)
+        for field in resolve(spec.observation, None):
+            leaf = field.space
             sides = leaf.shape if channels else leaf.shape[::-1]
-            if leaf.ndim > 3 or (leaf.ndim == 3 and sides[0] < 16 <= min(sides[1:])):
+            is_odd = leaf.ndim > 3 or (leaf.ndim == 3 and sides[0] < 16 <= min(sides[1:]))
+            if is_odd and not in_mask(field):
                 raise ValueError(
-                    f"{label(path)} has shape {leaf.shape}, unlike one {channel_order} image; "
-                    "put this stage before frame_stack and channels_first, set channel_order, "
-                    "or name the images with fields="
+                    f"{label(field.path)} has shape {leaf.shape}, unlike one {channel_order} "
+                    "image; put this stage before frame_stack and channels_first, set "
+                    "channel_order, or name the images with fields="
                 )
-        return resolve(space, fields, kind)
+        suited = [field for field in resolve(spec.observation, None, kind) if not in_mask(field)]
+        if found := images_among(suited, "fields"):
+            return found
+        raise ValueError(
+            f"needs a {IMAGE.description}, other than the action mask; "
+            "to use another field as an image, name it with fields="
+        )
 
     return choose
 
@@ -177,6 +194,8 @@ def _from_average(leaf: Leaf, average: jax.Array) -> jax.Array:
     """An average of values in a leaf, in its dtype and not rounded past its bounds."""
     if leaf.is_discrete and leaf.dtype.itemsize <= 2:
         return jnp.round(average).astype(leaf.dtype)
+    if all(np.isinf(bound).all() for bound in leaf.bounds):
+        return average.astype(leaf.dtype)
     low, high = (bound.astype(average.dtype) for bound in leaf.bounds)
     slack = 64 * jnp.finfo(average.dtype).eps
     nearly_inside = (average - low >= -slack * abs(low)) & (average - high <= slack * abs(high))

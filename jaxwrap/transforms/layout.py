@@ -9,16 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap import spaces, tree
+from jaxwrap import tree
 from jaxwrap.core.env import Action, TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.registry import builtin
-from jaxwrap.spaces import Discrete, Space
-from jaxwrap.spaces.fields import Fields, resolve
+from jaxwrap.spaces import Box, Discrete, Space, flatten, flatten_space, unflatten
+from jaxwrap.spaces.fields import Fields, Selector, resolve
+from jaxwrap.spaces.masks import mask_positions
 from jaxwrap.spaces.paths import insert, locate, prune, subtree
 from jaxwrap.spaces.values import coerce
+from jaxwrap.transforms.mask_fact import mask_after, with_observation
 
 
 @builtin
@@ -40,11 +42,13 @@ def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Trans
 
     def spec_fn(spec: Spec) -> Spec:
         space = spec.observation
-        return spec.replace(observation=arrange(space, space, lambda x, _: spaces.flatten_space(x)))
+        outer = arrange(space, space, lambda x, _: flatten_space(x))
+        mask = mask_after(spec, lambda value: arrange(space, value, lambda *_: object()))
+        return with_observation(spec, outer, mask)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         value = coerce(spec.observation, step.observation, path="observation")
-        return memory, step.replace(observation=arrange(spec.observation, value, spaces.flatten))
+        return memory, step.replace(observation=arrange(spec.observation, value, flatten))
 
     return Transform(spec_fn, obs_fn)
 
@@ -67,18 +71,22 @@ def flatten_action() -> Transform:
         if isinstance(spec.action, Discrete) and not spec.action.shape:
             return spec
         if not all_discrete(spec.action):
-            return spec.replace(action=spaces.flatten_space(spec.action))
+            return spec.replace(action=flatten_space(spec.action))
         leaves = jax.tree.leaves(spec.action)
         n, start = (
             np.concatenate([np.ravel(getattr(x, name)) for x in leaves]) for name in ("n", "start")
         )
+        # The elements of a flat action meet their masks by position, no longer by name.
+        masked = list(mask_positions(spec.observation, spec.action_mask))
+        if masked != [path for path, _ in tree.named_leaves(spec.action)]:
+            spec = spec.replace(action_mask=None)
         return spec.replace(action=Discrete(n, start=start))
 
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
         if not all_discrete(spec.action):
-            return memory, spaces.unflatten(spec.action, action)
-        numbers = jax.tree.map(lambda x: spaces.Box(shape=x.shape, dtype=x.dtype), spec.action)
-        return memory, spaces.unflatten(numbers, jnp.ravel(jnp.asarray(action)))
+            return memory, unflatten(spec.action, action)
+        numbers = jax.tree.map(lambda x: Box(shape=x.shape, dtype=x.dtype), spec.action)
+        return memory, unflatten(numbers, jnp.ravel(jnp.asarray(action)))
 
     return Transform(spec_fn, act_fn=act_fn)
 
@@ -110,7 +118,7 @@ def select(fields: Fields) -> Transform:
 
 
 @builtin
-def rename(names: Mapping[Any, str]) -> Transform:
+def rename(names: Mapping[Selector, str]) -> Transform:
     """Move each leaf or subtree `old` to the path `new`, all at once.
 
     >>> sorted(jw.pipe(jw.make("PlanarArm"), jw.rename({"camera": "pixels"})).spec.observation)
@@ -144,10 +152,13 @@ def copy_field(source: Fields, into: str) -> Transform:
 def _rearranging(arrange: Callable[[Space, Any], Any]) -> Transform:
     """A transform that moves leaves about, and so can treat a space and its values alike."""
 
+    def spec_fn(spec: Spec) -> Spec:
+        space = spec.observation
+        outer = arrange(space, space)
+        return with_observation(spec, outer, mask_after(spec, lambda value: arrange(space, value)))
+
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         value = coerce(spec.observation, step.observation, path="observation")
         return memory, step.replace(observation=arrange(spec.observation, value))
 
-    return Transform(
-        lambda spec: spec.replace(observation=arrange(spec.observation, spec.observation)), obs_fn
-    )
+    return Transform(spec_fn, obs_fn)

@@ -1,18 +1,44 @@
-"""Options that are one value, or one for each field."""
+"""Numeric options: one number, one for each element, or either for each field."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
-import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxwrap.core import options
 from jaxwrap.spaces import Space
-from jaxwrap.spaces.fields import Field, Fields, resolve
-from jaxwrap.transforms.leafwise import fit_to
+from jaxwrap.spaces.bounds import as_numbers
+from jaxwrap.spaces.fields import Field, Fields, Kind, resolve
+
+PerField: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | Sequence[tuple[Fields, ArrayLike]]
+"""Numbers, `{field: numbers}`, or a list of such pairs."""
+
+
+def interval(
+    low: ArrayLike | None, high: ArrayLike | None, finite: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The options `low` and `high` as float64, where `None` is an open side."""
+    low = None if low is None else as_numbers("low", low)
+    high = None if high is None else as_numbers("high", high)
+    return options.interval(low, high, finite)
+
+
+def fit_to(field: Field, value: ArrayLike, name: str) -> np.ndarray:
+    """An option as float64 in the field's rank, to which it must broadcast."""
+    array, shape = as_numbers(name, value), field.space.shape
+    if array.ndim > len(shape) or any(
+        a not in (1, b) for a, b in zip(array.shape[::-1], shape[::-1])
+    ):
+        raise ValueError(
+            f"{name} has shape {array.shape}, which does not broadcast to the field's {shape}; "
+            "give one number, or pick the field that it fits with fields="
+        )
+    return array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
 
 
 def per_field(
-    space: Space, option: Any, fields: Fields, kind: Any, name: str, combine: np.ufunc
+    space: Space, option: PerField, fields: Fields, kind: Kind, name: str, combine: np.ufunc
 ) -> dict[int, Field]:
     """Each field that an option names, with that option's value for every element."""
     chosen: dict[int, Field] = {}
@@ -29,25 +55,30 @@ def per_field(
     return chosen
 
 
-def pairs_of(option: Any, fields: Fields) -> list[tuple[Fields, Any]]:
+def pairs_of(option: Any, fields: Fields) -> list[tuple[Fields, ArrayLike]]:
     """An option that is a value, `{field: value}` or a list of such pairs, as pairs."""
-    pairs = list(option.items()) if isinstance(option, Mapping) else option
-    is_list = isinstance(pairs, list | tuple) and all(
-        isinstance(pair, list | tuple)
-        and len(pair) == 2
-        and isinstance(pair[0], str | tuple | list | slice | type(None))
-        and not _is_numbers(pair[0])
-        for pair in pairs
-    )
-    if not (is_list or isinstance(option, Mapping)):
+    if not names_fields(option):
         return [(fields, option)]
-    if fields is not None or not pairs:
+    if fields is not None or not option:
         raise ValueError("give {field: number} with at least one entry, or one number and fields=")
+    pairs = option.items() if isinstance(option, Mapping) else option
     # A pair has one path, which JSON and gym-jiminy may write as a list.
     return [(tuple(path) if isinstance(path, list) else path, value) for path, value in pairs]
 
 
-def _is_numbers(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(x, int | float) for x in jax.tree.leaves(value)
-    )
+def names_fields(option: PerField) -> bool:
+    if isinstance(option, Mapping):
+        return True
+    return isinstance(option, list | tuple) and all(map(_is_pair, option))
+
+
+def _is_pair(item: object) -> bool:
+    """Whether this is a path and its value, rather than two rows of an array."""
+    if not isinstance(item, list | tuple) or len(item) != 2:
+        return False
+    if not isinstance(item[0], list):
+        return isinstance(item[0], str | tuple | slice | None)
+    try:
+        return np.asarray(item).dtype.kind not in "biuf"
+    except ValueError:  # the two differ in shape
+        return True

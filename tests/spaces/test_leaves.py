@@ -96,3 +96,13 @@ def test_scalar_bounds_never_take_the_full_shape():
 def test_a_spec_refuses_foreign_spaces():
     with pytest.raises(ValueError, match="observation/x"):
         jw.Spec({"x": 3}, Box())
+
+
+def test_none_keeps_a_shape_or_a_dtype():
+    for leaf in Box(0, 9, (2, 3), "uint8"), Discrete(3, (2,), "int8"):
+        assert leaf.replace(shape=None, dtype=None) == leaf
+
+
+def test_a_name_is_shown():
+    assert repr(Box(0, 1, name="grip")) == "Box(0, 1, (), float32, name='grip')"
+    assert repr(Discrete(2, name="gear")) == "Discrete(2, name='gear')"

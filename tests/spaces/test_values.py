@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces as gym
 
 from jaxwrap import Box, Discrete, spaces
+from jaxwrap.spaces.values import coerce
 from tests.support import assert_same
 
 INF = np.inf
@@ -143,3 +144,44 @@ def test_rescale():
     assert np.isnan(spaces.rescale(np.nan, (0, 1), (3, 3)))
     with pytest.raises(ValueError, match="low < high"):
         spaces.rescale(0, (1, 1), (0, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        ("uint8", np.int32(257)),
+        ("uint8", -1),
+        ("int32", 2**33 + 5),
+        ("bool", 2),
+        ("float16", 10**5),
+    ],
+)
+def test_a_host_integer_that_does_not_fit_is_refused(dtype, value):
+    for convert in coerce, spaces.flatten:
+        with pytest.raises(ValueError, match=f"'x': {value} does not fit {dtype}"):
+            convert({"x": Box(dtype=dtype)}, {"x": value})
+
+
+def test_a_traced_integer_saturates_and_one_that_fits_is_the_same_tracer():
+    @jax.jit
+    def narrowed(x):
+        assert coerce(Box(shape=(3,), dtype="int32"), x) is x
+        signed = coerce(Box(shape=(3,), dtype="int32"), x.astype("uint32"))
+        return coerce(Discrete(3, (3,), "uint8"), x), signed
+
+    assert_same(
+        narrowed(np.int32([257, -1, 2])), (np.array([255, 0, 2]), np.array([257, 2**31 - 1, 2]))
+    )
+    assert spaces.unflatten(Box(dtype="uint8"), np.int32([257])) == 255
+
+
+def test_integers_that_floats_would_round_are_not_flattened_beside_them():
+    stated, unbounded = ({"n": Box(0, high, dtype="int32"), "x": Box()} for high in (10**9, None))
+    value = {"n": 2**24 + 1, "x": 0.5}
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match=r"'n' .*rounds integers above 16,777,216"):
+            spaces.flatten_space(stated)
+        with pytest.raises(ValueError, match="'n' has 16777217"):
+            spaces.flatten(unbounded, value)
+    with jax.enable_x64(True):
+        assert spaces.flatten(stated, value).tolist() == [2**24 + 1, 0.5]

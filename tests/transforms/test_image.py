@@ -1,11 +1,12 @@
 import cv2
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxwrap as jw
 from jaxwrap import Box
-from tests.support import assert_same, first, play, showing
+from tests.support import Script, assert_same, first, play, showing
 
 RANDOM = np.random.default_rng(0)
 SIZES = [
@@ -143,7 +144,59 @@ def test_one_random_flip_serves_all_fields_for_an_episode():
     assert [(a[0] >= 20).mean(), (a[0] % 5 == 4).mean()] == pytest.approx([0.5, 0.2], abs=0.08)
 
 
-@pytest.mark.parametrize("size", [(7, 4), (3, 2), (9, 9)])
-def test_the_largest_floats_do_not_overflow_into_nan(size):
-    image = np.finfo("float32").max * np.float32([[1, -1, 1, -1, 1]] * 5)
-    assert not np.isnan(first(showing(image), jw.resize(*size))[1]).any()
+LARGEST = np.finfo("float32").max
+
+
+@pytest.mark.parametrize("size", [(7, 4), (3, 2), (9, 9), (1, 1), (2, 7)])
+def test_the_largest_floats_average_to_what_small_ones_do(size):
+    signs = np.float32([[1, -1, 1, -1, 1], [1, 1, 1, -1, 0]] * 3)
+    for image in signs, np.ones((7, 10), "float32"), -np.ones((6, 3), "float32"):
+        expected = cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA)
+        assert_same(run(jw.resize(*size), LARGEST * image) / np.float64(LARGEST), expected, 1e-6)
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_equal_and_opposite_floats_cancel_exactly(turn):
+    image = turn(np.float32([[1, -1, 0]] * 3) * LARGEST)
+    assert run(jw.resize(1, 1), image) == 0
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 2), (4, 1)])
+def test_the_largest_floats_do_not_overflow_on_the_way_to_a_smaller_average(shape):
+    image = np.full(shape, LARGEST)
+    image[-1, -1] = 0
+    assert run(jw.resize(1, 1), image).item() == pytest.approx(image.astype(float).mean())
+
+
+def test_gray_of_the_largest_floats_is_finite():
+    gray = run(jw.grayscale(), np.full((1, 1, 3), LARGEST))
+    assert gray.item() == pytest.approx(float(LARGEST))
+
+
+CAMERA = {"rgb": Box(shape=(32, 24, 3), dtype="uint8"), "depth": Box(shape=(32, 24))}
+
+
+@pytest.mark.parametrize("stage", [jw.resize(2, 2), jw.crop(0, 0, 2, 2), jw.random_crop(0.09)])
+def test_a_matrix_is_not_taken_for_an_image(stage):
+    def shapes(observation):
+        outer = stage.spec_fn(jw.Spec(observation, Box())).observation
+        return {name: leaf.shape for name, leaf in outer.items()}
+
+    joints = {"joints": Box(shape=(7, 3))}
+    assert shapes(CAMERA | joints) == {"rgb": (2, 2, 3), "depth": (2, 2), "joints": (7, 3)}
+    with pytest.raises(ValueError, match=r"cannot tell whether 'units'.*fields="):
+        shapes(CAMERA | {"units": Box(shape=(20, 7))})
+    with pytest.raises(ValueError, match="as an image has"):
+        shapes(joints)
+
+
+def test_max_pool_spares_a_matrix_beside_an_image():
+    env = Script(lambda t: {"image": jnp.full((5, 5), -t), "joints": jnp.full((7, 3), -t)})
+    seen = play(jw.pipe(env, jw.frame_skip(2, max_pool=True)), 1)[1].observation
+    assert (seen["image"][0, 0], seen["joints"][0, 0]) == (-1, -2)
+
+
+def test_a_resize_has_the_gradient_of_an_average():
+    spec = jw.Spec(Box(shape=(3, 6)), Box())
+    gradient = jax.grad(lambda x: jw.apply(jw.resize(1, 2), spec, x).sum())(jnp.ones((3, 6)))
+    assert_same(gradient, np.full((3, 6), 1 / 9), 1e-6)

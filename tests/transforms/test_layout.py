@@ -109,3 +109,9 @@ def test_expand_as_broadcasts_to_the_right():
     assert step.info["r"].tolist() == [1, 1] and step.reward == 1
     with pytest.raises(ValueError, match="not the start of the shape"):
         jw.pipe(env, jw.expand_as("observation/grid", "observation/row"))
+
+
+def test_expand_like_the_action():
+    env = Script(action={"a": Box(shape=(2, 3)), "b": Discrete(2)}, end=1)
+    done = play(jw.pipe(env, jw.expand_as("done", like="action")), 1)[1].info["done"]
+    assert (done["a"].tolist(), done["b"].tolist()) == ([[True] * 3] * 2, True)

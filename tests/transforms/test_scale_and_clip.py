@@ -146,3 +146,50 @@ def test_cast():
     )
     with pytest.raises(ValueError, match="outside uint8"):
         jw.pipe(showing(1.0, Box(0, 300)), jw.cast_observation("uint8"))
+
+
+@pytest.mark.parametrize("dtype", ["float64", np.int64])
+def test_a_cast_to_64_bits_gives_them_or_is_refused(dtype):
+    with jax.enable_x64(False), pytest.raises(ValueError, match="jax_enable_x64"):
+        jw.pipe(showing(1.0, Box(0, 3)), jw.cast_observation(dtype))
+    with jax.enable_x64(True):
+        assert first(showing(1.0, Box(0, 3)), jw.cast_observation(dtype))[1].dtype == dtype
+
+
+@pytest.mark.parametrize("scales", [255, {"camera": 255}, {"camera/*": 255}])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_scaling_never_passes_over_pixels(scales, dtype):
+    env = showing({"camera": {"rgb": np.ones((8, 8, 3), dtype), "zoom": np.float32(255)}})
+    with pytest.raises(ValueError, match=r"'camera/rgb' is a uint.*rescale_observation"):
+        jw.pipe(env, jw.scale_observation(scales))
+    assert first(env, jw.scale_observation(255, fields="camera/zoom"))[1]["camera"]["zoom"] == 1
+
+
+@pytest.mark.parametrize(
+    ("scales", "expected"),
+    [
+        ([[[[[0, 2]]], 3.0]], [3, 3, 1, 1]),
+        ([[[[[0, None, 2]]], 3.0], [[[3]], 2.0]], [3, 1, 3, 2]),
+        ([[[], 3.0]], [3, 3, 3, 3]),
+        ([], [1, 1, 1, 1]),
+    ],
+)
+def test_gym_jiminys_scales_of_a_bare_array_as_json_gives_them(scales, expected):
+    assert received(Box(shape=(4,)), jw.scale_action(scales), [1] * 4).tolist() == expected
+
+
+def test_nested_lists_of_one_shape_are_an_array_of_scales():
+    scales = [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]
+    ones = np.ones((2, 2, 2))
+    assert received(Box(shape=ones.shape), jw.scale_action(scales), ones).tolist() == scales
+
+
+def test_gym_jiminys_block_on_a_subtree_is_taken_from_each_leaf():
+    env = showing({"arm": {"q": np.ones(2, "float32"), "v": np.ones(3, "float32")}})
+    arm = first(env, jw.scale_observation([(("arm", [(0, 1)]), 2.0)]))[1]["arm"]
+    assert (arm["q"].tolist(), arm["v"].tolist()) == ([0.5, 1], [0.5, 1, 1])
+
+
+def test_standardize_takes_lists_of_pairs_for_different_fields():
+    env = showing({"a": np.float32(6), "b": np.float32(6)})
+    assert first(env, jw.standardize_observation([("a", 1)], [("b", 2)]))[1] == {"a": 5, "b": 3}
