@@ -4,63 +4,113 @@ A jaxpr's text will not do: it is the same for different callbacks and nested co
 """
 
 import enum
+import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from jaxwrap._compiler.numbers import Body, bodies, is_number
 from jaxwrap.spaces.sampling import is_key
 
 _PLAIN = int | float | complex | str | bytes | np.dtype | np.generic | enum.Enum | None
 
 
-def structure(jaxpr: Jaxpr | ClosedJaxpr, opaque: Callable[[Any], Hashable] = type) -> Hashable:
+def structure(jaxpr: Jaxpr | ClosedJaxpr) -> Hashable:
     """Equal for the same operations, wired alike, on the same constants.
 
-    `opaque` gives what stands for a parameter that is not data, such as a callback.
+    Of a parameter that is not data, such as a callback, only the type counts.
     """
-    seen: dict[int, Hashable] = {}
+    return _of_jaxpr(jaxpr, _StandIns(lambda _, x: type(x).__name__, Constant), with_numbers=True)
 
-    def of_parameter(value: Any) -> Hashable:
-        if isinstance(value, Jaxpr | ClosedJaxpr):
-            if id(value) not in seen:
-                seen[id(value)] = of_jaxpr(value)
-            return seen[id(value)]
-        if isinstance(value, tuple | list):
-            return tuple(map(of_parameter, value))
-        if isinstance(value, np.ndarray | jax.Array):
-            return Constant(value)
-        return value if isinstance(value, _PLAIN) else opaque(value)
 
-    def of_jaxpr(jaxpr: Any) -> Hashable:
-        numbers: dict[Any, int] = {}
+def outline(body: Body, opaque: Callable[[str, Any], Hashable]) -> Hashable:
+    """`structure` without the values of the body's `numbers`, to keep and compare later.
 
-        def defined(variables: list) -> tuple:
-            for variable in variables:
-                numbers[variable] = len(numbers)
-            return tuple(variable.aval for variable in variables)
+    `opaque(name, value)` gives what stands for a parameter that is not data.
+    """
+    return _of_jaxpr(body, _StandIns(opaque, _lasting_constant), with_numbers=False)
 
-        def used(atoms: list) -> tuple:
-            return tuple(
-                (x.aval, Constant(x.val)) if isinstance(x, Literal) else numbers[x] for x in atoms
-            )
 
-        inputs = defined([*jaxpr.constvars, *jaxpr.invars])
-        operations = tuple(
-            (
-                equation.primitive,
-                tuple((name, of_parameter(value)) for name, value in equation.params.items()),
-                used(equation.invars),
-                defined(equation.outvars),
-            )
-            for equation in jaxpr.eqns
+class _StandIns(NamedTuple):
+    opaque: Callable[[str, Any], Hashable]
+    constant: Callable[[Any], Hashable]
+
+
+def _of_jaxpr(jaxpr: Any, stand_ins: _StandIns, with_numbers: bool) -> Hashable:
+    positions: dict[Any, int] = {}
+
+    def defined(variables: list) -> tuple:
+        for variable in variables:
+            positions[variable] = len(positions)
+        return tuple(variable.aval for variable in variables)
+
+    def used(atom: Any) -> Hashable:
+        if not isinstance(atom, Literal):
+            return positions[atom]
+        if is_number(atom) and not with_numbers:
+            return atom.aval
+        return atom.aval, stand_ins.constant(atom.val)
+
+    def parameters(equation: Any) -> tuple:
+        keeps_numbers = with_numbers or not bodies(equation)
+        return tuple(
+            (name, _of_parameter(name, value, stand_ins, keeps_numbers))
+            for name, value in equation.params.items()
         )
-        constants = tuple(map(Constant, getattr(jaxpr, "consts", ())))
-        return inputs, constants, operations, used(jaxpr.outvars)
 
-    return of_jaxpr(jaxpr)
+    constants = tuple(map(stand_ins.constant, getattr(jaxpr, "consts", ())))
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    inputs = defined([*getattr(jaxpr, "constvars", ()), *jaxpr.invars])
+    operations = tuple(
+        (
+            equation.primitive,
+            parameters(equation),
+            stand_ins.opaque("ctx", equation.ctx),
+            tuple(map(used, equation.invars)),
+            defined(equation.outvars),
+        )
+        for equation in jaxpr.eqns
+    )
+    return inputs, constants, operations, tuple(map(used, jaxpr.outvars))
+
+
+def _of_parameter(name: str, value: Any, stand_ins: _StandIns, with_numbers: bool) -> Hashable:
+    if isinstance(value, _PLAIN):
+        return type(value).__name__, value
+    if isinstance(value, tuple | list):
+        return tuple(_of_parameter(name, item, stand_ins, with_numbers) for item in value)
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return _Nested(value, stand_ins, with_numbers)
+    if isinstance(value, np.ndarray | jax.Array):
+        return stand_ins.constant(value)
+    return stand_ins.opaque(name, value)
+
+
+class _Nested:
+    """A jaxpr in another. JAX gives the same one for each call of a `jit`, so most go unread."""
+
+    def __init__(self, jaxpr: Jaxpr | ClosedJaxpr, stand_ins: _StandIns, with_numbers: bool):
+        self._jaxpr, self._stand_ins, self._with_numbers = jaxpr, stand_ins, with_numbers
+
+    @functools.cached_property
+    def _structure(self) -> Hashable:
+        return _of_jaxpr(self._jaxpr, self._stand_ins, self._with_numbers)
+
+    def __hash__(self) -> int:
+        return len(self._jaxpr.eqns)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Nested):
+            return False
+        return self._jaxpr is other._jaxpr or self._structure == other._structure
+
+
+def _lasting_constant(value: Any) -> Hashable:
+    # A NumPy array may have been written to since the code that holds it was compiled.
+    return Constant(value) if isinstance(value, jax.Array) or not np.ndim(value) else object()
 
 
 class Constant:
