@@ -17,8 +17,10 @@ from jaxwrap.pipeline.registry import register
 from jaxwrap.plot.plots import plot_stages, plot_trajectory
 from jaxwrap.plot.video import gif
 from jaxwrap.run.offline import as_transform
+from jaxwrap.run.policies import policy
 from jaxwrap.run.replay import apply
-from jaxwrap.run.rollout import Trajectory, episode_stats, policy, rollout
+from jaxwrap.run.rollout import rollout
+from jaxwrap.run.trajectory import Trajectory, episode_stats
 from jaxwrap.spaces import Box, Discrete
 from jaxwrap.stages.atari import atari_preprocessing
 from jaxwrap.stages.autoreset import autoreset

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxwrap as jw
-from tests.support import Script, assert_same
+from tests.support import Drift, Script, assert_same
 
 ENV = jw.pipe(Script(end=3), jw.record_episodes(), jw.vectorize(2))
 
@@ -73,3 +73,39 @@ def test_an_evaluation_needs_every_env_to_finish_and_time_first():
     assert np.isnan(jw.episode_stats(trajectory, first_only=True)["episode_return"])
     with pytest.raises(ValueError, match="for seeds"):
         jw.episode_stats(jax.tree.map(lambda x: x[None], trajectory))
+
+
+@pytest.mark.parametrize("stage", [jw.frame_skip(4), jw.noop_reset(5)])
+@pytest.mark.parametrize("autoreset", [True, False])
+def test_episodes_are_counted_when_their_lengths_are_in_frames(key, stage, autoreset):
+    stages = jw.time_limit(8), jw.record_episodes(), stage, jw.vectorize(3, autoreset=autoreset)
+    env = jw.pipe(Script(), *stages)
+    trajectory = jw.rollout(env, None, key, *env.reset(key), 20)[1]
+    count = trajectory.done.sum() if autoreset else 3
+    assert trajectory.done.sum() > 3
+    expected = {"episode_return": 36, "episode_length": 8, "num_episodes": count}
+    assert jw.episode_stats(trajectory) == expected
+
+
+def test_episodes_of_one_step_are_all_counted(key):
+    env = jw.pipe(Script(end=4), jw.record_episodes(), jw.frame_skip(4), jw.autoreset())
+    assert jw.episode_stats(jw.rollout(env, None, key, *env.reset(key), 5)[1])["num_episodes"] == 5
+
+
+def test_what_cannot_fit_in_memory_is_refused(key):
+    with pytest.raises(ValueError, match="num_steps can be at most 100,000,000"):
+        jw.rollout(ENV, None, key, *ENV.reset(key), 10**9)
+    env = jw.pipe(Script(lambda t: jnp.zeros(10**6)))
+    with pytest.raises(ValueError, match="TiB; name fewer fields in keep="):
+        jax.eval_shape(lambda: jw.rollout(env, None, key, *env.reset(key), 10**8))
+
+
+def test_a_policy_acts_on_a_batch_with_a_mesh(key):
+    def run(env, w):
+        policy = jw.policy(lambda key, x: jax.nn.relu(w * x) - 0.5)
+        return jw.rollout(env, policy, key, *env.reset(key), 3)[1].reward.sum()
+
+    mesh = jax.make_mesh((1,), ("envs",))
+    plain, sharded = (jw.pipe(Drift(), jw.vectorize(4, mesh=each)) for each in (None, mesh))
+    assert_same(run(sharded, 0.5), run(plain, 0.5), 1e-6)
+    assert_same(*(jax.grad(run, 1)(env, 0.5) for env in (sharded, plain)), 1e-6)

@@ -1,0 +1,69 @@
+"""Recorded transitions, and the statistics of their episodes."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+
+class Trajectory(struct.PyTreeNode):
+    """Transitions, time first. A field that was not kept is `None`.
+
+    `next_observation` is what `action` led to, and never the start of another episode.
+
+    >>> jw.Trajectory(observation=jnp.zeros((8, 4)), done=jnp.zeros(8, bool)).reward is None
+    True
+    """
+
+    observation: Any = None
+    action: Any = None
+    reward: Any = None
+    terminated: Any = None
+    truncated: Any = None
+    done: Any = None
+    next_observation: Any = None
+    info: Any = None
+    extras: Any = None
+
+
+FIELDS = tuple(field.name for field in dataclasses.fields(Trajectory))
+
+
+def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str, Any]:
+    """The mean return and length of the episodes that finished (NaN if none did), and their number.
+
+    Short episodes finish more often. To evaluate, pass `first_only`: it counts one episode
+    for each env, and gives NaN unless every env finished one.
+
+    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.time_limit(5), jw.record_episodes())
+    >>> env = jw.pipe(env, jw.vectorize(2))
+    >>> _, trajectory = jw.rollout(env, None, key, *env.reset(key), 12)
+    >>> {name: value.item() for name, value in jw.episode_stats(trajectory).items()}
+    {'episode_return': 5.0, 'episode_length': 5.0, 'num_episodes': 4}
+    """
+    done, info = trajectory.done, trajectory.info
+    if done is None or info is None:
+        raise ValueError('episode_stats needs "done" and "info"; add them to rollout\'s keep')
+    if "episode_return" not in info:
+        raise ValueError(
+            "episode_stats needs episode totals; add jw.record_episodes() to the pipeline"
+        )
+    if done.ndim > 2:
+        raise ValueError("episode_stats needs time first; for seeds, use jax.vmap(episode_stats)")
+    # An env that is not reset goes on reporting the end of the same episode. That its length
+    # never starts again is the only sign, since it may count frames, many to a step.
+    length = info["episode_length"]
+    is_reset = jnp.any(length[1:] <= length[:-1])
+    is_first = jnp.cumsum(done, axis=0) == 1
+    done = done & (is_first if first_only else is_first | is_reset)
+    count = jnp.sum(done)
+    divisor = jnp.where(done.any(0).all(), count, jnp.nan) if first_only else count
+
+    def mean(total: jax.Array) -> jax.Array:
+        finished = jnp.expand_dims(done, range(done.ndim, total.ndim))
+        return jnp.where(finished, total * 1.0, 0).sum(range(done.ndim)) / divisor
+
+    means = {name: jax.tree.map(mean, info[name]) for name in ("episode_return", "episode_length")}
+    return means | {"num_episodes": count}
