@@ -13,11 +13,12 @@ from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.registry import builtin
-from jaxwrap.spaces import Box, Leaf
+from jaxwrap.spaces import Box, Leaf, Space
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.paths import beside, insert, locate, split_path, subtree
 from jaxwrap.spaces.values import coerce
 from jaxwrap.transforms.chain import chain
+from jaxwrap.tree import named_leaves
 
 _FLAGS = ("done", "terminated", "truncated")
 _WRITABLE = ("observation", "reward", "info")
@@ -28,7 +29,8 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
     """Broadcast `source` to the right, to the shape and structure of `like`.
 
     Paths start at the step: `"terminated"`, `"reward"`, `"observation/x"`, `"info/y"`. The
-    result replaces `source`, or goes to the path `into`; a flag goes to `info/<flag>`.
+    result replaces `source`, or goes to the path `into`; a flag goes to `info/<flag>`,
+    unless that entry already has a flag for each element of `like`.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.expand_as("done", like="observation"))
     >>> env.reset(key)[1].info["done"].shape
@@ -51,7 +53,9 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
             raise ValueError(
                 f"into must be 'reward', or start with 'observation' or 'info/'; got {into!r}"
             )
-        if into and target[0] == "observation" and target[1:]:
+        if not into and keys[0] in _FLAGS and _is_per_agent(spec.info.get(keys[0]), shapes):
+            pass  # it says more than the flag does
+        elif into and target[0] == "observation" and target[1:]:
             parts = parts | {"observation": beside(parts["observation"], target[1:], value)}
         else:
             parts = insert(parts, target, value, overwrite=True)
@@ -90,6 +94,11 @@ def expand_done() -> Transform:
     (2, 3)
     """
     return chain(*(expand_as(flag, like="reward") for flag in _FLAGS))
+
+
+def _is_per_agent(entry: Space | None, like: Space) -> bool:
+    ours, theirs = ({path: x.shape for path, x in named_leaves(space)} for space in (entry, like))
+    return ours == theirs != {"": ()}
 
 
 def _step_spaces(spec: Spec) -> dict:
