@@ -1,43 +1,47 @@
-"""Running transforms away from their environment: on recorded data, or on a robot."""
+"""Running transforms over recorded data."""
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import chex
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxwrap._compiler import tracing
-from jaxwrap.core.env import TimeStep, blank_step
+from jaxwrap._compiler.programs import trace
+from jaxwrap.core.env import TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.transform import Transform
-from jaxwrap.core.transformed import TypedTransform
-from jaxwrap.run.offline import as_transform, stages_of
-from jaxwrap.run.rollout import Trajectory
-from jaxwrap.spaces import Box, Space, infer
-from jaxwrap.spaces.sampling import typed_key
-from jaxwrap.spaces.values import coerce, pair_up
+from jaxwrap.pipeline.cache import BoundedCache
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.run.offline import Stages, as_transform, stages_of
+from jaxwrap.run.records import Untouched, recorded_spaces, transform_records
+from jaxwrap.run.trajectory import Trajectory
+from jaxwrap.run.transitions import Record
+from jaxwrap.spaces import Space
+from jaxwrap.spaces.values import children, pair_up
+from jaxwrap.tree import named_leaves
 
-_FLAG = Box(dtype=bool)
+Data = TypeVar("Data")
+
+_SHARED_CODE = BoundedCache(16)
 
 
 def apply(
-    transform: Any,
+    transform: Stages,
     spec: Spec,
-    data: Any,
+    data: Data,
     *,
     statistics: Mapping | None = None,
     key: chex.PRNGKey | None = None,
     time_axis: int = 0,
-) -> Any:
+) -> Data:
     """Run a transform over recorded observations, `TimeStep`s or a `Trajectory`.
 
     `spec` describes the data, which may have any leading dimensions. A transform with memory
     is replayed along a trajectory's `time_axis`, afresh at the start and after each `done`.
     Actions go the way they go live: from the agent's space to the env's. `transform` can be
-    anything that `as_transform` takes.
+    anything that `as_transform` takes. A field that no stage touches is returned as it came.
 
     >>> frames = jw.Trajectory(observation=jnp.arange(4.0), done=jnp.arange(4) == 1)
     >>> jw.apply(jw.frame_stack(2), jw.Spec(jw.Box(), jw.Box()), frames).observation.tolist()
@@ -45,164 +49,92 @@ def apply(
     """
     if not isinstance(spec, Spec):
         raise TypeError("apply: the second argument is the spec of the recorded env, env.spec")
-    with blame("apply"):
-        return _apply(tuple(stages_of(transform)), spec, time_axis, data, statistics, key)
 
+    def run(given: Record, time_axis: int | None = None) -> Record:
+        with blame("apply"):
+            return _run(_code(transform, spec, time_axis), spec, given, statistics, key)
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _apply(stages: tuple, spec: Spec, time_axis: int, data: Any, statistics: Any, key: Any) -> Any:
-    transform = as_transform(stages, statistics)
     if isinstance(data, Trajectory):
         given = {name: value for name, value in vars(data).items() if value is not None}
         given.pop("extras", None)
-        return data.replace(**_run(transform, spec, given, key, time_axis))
+        return data.replace(**run(given, time_axis))
     if not isinstance(data, TimeStep):
-        return _run(transform, spec, {"next_observation": data}, key, None)["next_observation"]
+        return run({"next_observation": data})["next_observation"]
+    given = {name: getattr(data, name) for name in ("reward", "terminated", "truncated", "info")}
+    results = run(given | {"next_observation": data.observation})
+    if data.final is not None:
+        results["final"] = run(given | {"next_observation": data.final})["next_observation"]
+    return data.replace(observation=results.pop("next_observation"), **results)
 
-    def one(observation: Any) -> TimeStep:
-        given = {"next_observation": observation, "info": data.info, "reward": data.reward}
-        given |= {"terminated": data.terminated, "truncated": data.truncated}
-        out = _run(transform, spec, given, key, None)
-        return TimeStep(out.pop("next_observation"), **out)
 
-    return one(data.observation).replace(
-        final=None if data.final is None else one(data.final).observation
+def _code(transform: Stages, spec: Spec, time_axis: int | None) -> Callable:
+    """`transform_records`, compiled. Earlier code serves only if it is certainly the same."""
+    stages = transform if isinstance(transform, Pipeline) else tuple(stages_of(transform))
+
+    def run(given: Record, statistics: Mapping | None, key: chex.PRNGKey | None) -> tuple:
+        return transform_records(as_transform(stages, statistics), spec, given, key, time_axis)
+
+    if isinstance(stages, Pipeline):
+        return stages.cached((apply, spec, time_axis), lambda: jax.jit(run))
+    if all(stage.is_certain for stage in stages):
+        return _SHARED_CODE.get((stages, spec, time_axis), lambda: jax.jit(run))
+    return functools.partial(_traced_anew, run)
+
+
+def _traced_anew(fn: Callable, *args: Any) -> Any:
+    program, values = trace(fn, *args)
+
+    def build() -> Callable:
+        return jax.jit(lambda values, *args: program.given(values)(*args))
+
+    return (_SHARED_CODE.get(program, build) if program.can_be_shared() else build())(values, *args)
+
+
+def _run(
+    code: Callable, spec: Spec, given: Record, statistics: Mapping | None, key: chex.PRNGKey | None
+) -> Record:
+    """Call `code`, and make up for the 64-bit values that JAX narrows on their way in."""
+    spaces = recorded_spaces(spec)
+    given = {name: _without_lists(spaces.get(name), x, name) for name, x in given.items()}
+    arrays = jax.tree.map(lambda x: np.asarray(x) if type(x) is int else x, given)
+    results, casts = code(arrays, statistics, key)
+    leaves = named_leaves(given)
+    for cast in casts:
+        path, value = leaves[cast.position]
+        _require_fit(path, value, cast.dtype)
+    return jax.tree.map(
+        lambda x: leaves[x.position][1] if isinstance(x, Untouched) else x,
+        results,
+        is_leaf=lambda x: isinstance(x, Untouched),
     )
 
 
-def _run(transform: Transform, spec: Spec, given: dict, key: Any, time_axis: int | None) -> dict:
-    """Transform the `given` fields of transitions, which are in order only along `time_axis`."""
-    spaces = {
-        "observation": spec.observation,
-        "next_observation": spec.observation,
-        "reward": spec.reward,
-    }
-    spaces |= dict.fromkeys(("terminated", "truncated", "done"), _FLAG)
-    lead = _leading_shape(spaces, given)
-    info = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(lead) :])[0], given.get("info", {}))
-    bound = TypedTransform(transform, spec.replace(info=infer(info)))
-    spaces |= {"action": bound.outer.action, "info": bound.inner.info}
+def _without_lists(space: Space | None, value: Any, name: str) -> Any:
+    """`value` with one array for each list of numbers."""
+    if space is None or children(value) is None:
+        return value
 
-    def checked(name: str, value: Any) -> Any:
-        if name in ("terminated", "truncated", "done"):
-            value = jnp.asarray(value).astype(bool)
-        if name != "action" and "observation" not in name and getattr(value, "shape", None) == ():
-            # A TimeStep's defaults stand for every step.
-            value = jax.tree.map(lambda leaf: jnp.full(lead + leaf.shape, value), spaces[name])
-        return coerce(spaces[name], value, lead, name)
+    def as_array(part: Any) -> Any:
+        is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(part))
+        return np.asarray(part) if isinstance(part, list | tuple) and not is_traced else part
 
-    records = {name: checked(name, value) for name, value in given.items()}
-    if "terminated" in records and "truncated" in records:
-        records.setdefault("done", records["terminated"] | records["truncated"])
-    missing = {
-        name: jax.tree.map(lambda leaf: jnp.zeros(lead + leaf.shape, leaf.dtype), space)
-        for name, space in spaces.items()
-        if name not in records
-    }
-    if key is None:
-        missing["key"] = jax.random.key(0)
-    if needs_order := bound.has_memory or ("observation" in given and _looks_back(bound)):
-        if time_axis is None or not lead:
+    parts = [as_array(part) for _, _, part in pair_up(space, value, name)]
+    return jax.tree.unflatten(jax.tree.structure(space), parts)
+
+
+def _require_fit(path: str, value: Any, dtype: np.dtype) -> None:
+    own = np.dtype(type(value)) if isinstance(value, int | float) else value.dtype
+    if isinstance(value, jax.core.Tracer) or own.kind not in "iu":
+        return
+    if dtype.kind not in "iu":  # it is narrowed before it is converted
+        dtype = np.dtype(jax.dtypes.canonicalize_dtype(own))
+    if np.can_cast(own, dtype) or not np.size(value):
+        return
+    limits, array = np.iinfo(dtype), np.asarray(value)
+    for extreme in int(array.min()), int(array.max()):
+        if not limits.min <= extreme <= limits.max:
             raise ValueError(
-                "a transform with memory needs steps in order; pass "
-                "jw.Trajectory(observation=..., done=...), time first"
+                f"{path!r} holds {extreme}, which does not fit the {dtype} that a stage reads it "
+                "as; leave it out of that stage's fields=, or convert it first. For 64 bits, "
+                "turn on jax_enable_x64"
             )
-        if bound.reads_first_info():
-            raise ValueError(
-                "a trajectory does not record the first info of an episode; run this live"
-            )
-
-    @jax.jit  # traced once, though it is asked about before it runs
-    def outputs(**missing: Any) -> dict:
-        full = records | missing
-        keys = jax.random.split(full.pop("key") if key is None else typed_key(key), lead)
-        if not needs_order:
-            return _over(functools.partial(_transition, bound), len(lead), keys, full)
-        last = len(lead) - 1
-        keys, full = jax.tree.map(
-            lambda x: jnp.moveaxis(x, range(len(lead))[time_axis or 0], last), (keys, full)
-        )
-        out = _over(functools.partial(_replay, bound), last, keys, full)
-        return jax.tree.map(lambda x: jnp.moveaxis(x, last, range(len(lead))[time_axis or 0]), out)
-
-    def lacking(names: Any) -> set[str]:
-        return tracing.reads(lambda **m: [outputs(**m)[name] for name in names], **missing)
-
-    if needed := lacking(set(given) - {"done"}):
-        remedy = "pass key=" if needed == {"key"} else "keep it in the data"
-        raise ValueError(f"{transform} needs {sorted(needed)}, which is missing; {remedy}")
-    out = outputs(**missing)
-    adds_info = (
-        time_axis is not None and "info" not in given and out["info"] and not lacking(["info"])
-    )
-    return {name: out[name] for name in [*given, *["info"] * bool(adds_info)]}
-
-
-def _leading_shape(spaces: dict[str, Space], given: dict) -> tuple[int, ...]:
-    for name, space in spaces.items():
-        for _, leaf, part in pair_up(space, given[name], name) if name in given else ():
-            shape = jnp.asarray(part).shape
-            return shape[: max(len(shape) - leaf.ndim, 0)]
-    raise ValueError("the data has no observation, reward or flag to take its shape from")
-
-
-def _over(fn: Callable, rank: int, *args: Any) -> Any:
-    """`fn` mapped over the first `rank` axes."""
-    for _ in range(rank):
-        fn = jax.vmap(fn)
-    return fn(*args)
-
-
-def _looks_back(bound: TypedTransform) -> bool:
-    """Whether an observation depends on the reward, flags or info that came with it."""
-    step = blank_step(bound.inner)
-
-    def observation(step_without_observation: TimeStep) -> Any:
-        whole = step_without_observation.replace(observation=step.observation)
-        return bound.observe(jax.random.key(0), bound.types.state, whole)[1].observation
-
-    return bool(tracing.reads(observation, step_without_observation=step))
-
-
-def _step_of(record: dict, observation: Any) -> TimeStep:
-    return TimeStep(
-        observation, *(record[name] for name in ("reward", "terminated", "truncated", "info"))
-    )
-
-
-def _advance(
-    bound: TypedTransform, key: chex.PRNGKey, memory: Any, record: dict
-) -> tuple[Any, dict]:
-    """The memory after a record's action, and all of the record's output but its observation."""
-    memory, action = bound.act(jax.random.fold_in(key, 1), memory, record["action"])
-    _, after = bound.observe(key, memory, _step_of(record, record["next_observation"]))
-    done = record["done"]
-    if bound.changes_flags:
-        # Where only `done` was kept, it stands in for the flags.
-        flagged = record | {"truncated": record["truncated"] | done}
-        done = bound.observe(key, memory, _step_of(flagged, record["next_observation"]))[1].done
-    out = {name: getattr(after, name) for name in ("reward", "terminated", "truncated", "info")}
-    return memory, out | {"action": action, "next_observation": after.observation, "done": done}
-
-
-def _transition(bound: TypedTransform, key: chex.PRNGKey, record: dict) -> dict:
-    _, first = bound.begin(jax.random.fold_in(key, 2), record["observation"])
-    return _advance(bound, key, bound.types.state, record)[1] | {"observation": first}
-
-
-def _replay(bound: TypedTransform, keys: chex.PRNGKey, records: dict) -> dict:
-    def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, dict]:
-        (memory, last_key, last), (key, record) = carry, inputs
-        memory, seen = bound.observe(last_key, memory, _step_of(last, record["observation"]))
-        memory, observation = bound.begin_if(
-            last["done"],
-            jax.random.fold_in(key, 2),
-            record["observation"],
-            (memory, seen.observation),
-        )
-        memory, out = _advance(bound, key, memory, record)
-        return (bound.types.fit_state(memory), key, record), out | {"observation": observation}
-
-    before = jax.tree.map(lambda x: jnp.zeros_like(x[0]), records) | {"done": jnp.array(True)}
-    memory, _ = bound.begin(jax.random.key(0), before["observation"])
-    return jax.lax.scan(one_step, (memory, keys[0], before), (keys, records))[1]
