@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 import jaxwrap as jw
+from jaxwrap.spaces.masks import mask_positions
 
 # Observation elements for one compiled call to get through. Between calls the bar moves.
 _ELEMENTS_PER_CALL = 2**24
@@ -49,15 +50,22 @@ def _mesh(num_envs: int) -> jax.sharding.Mesh:
     return jax.make_mesh((math.gcd(num_envs, jax.device_count()),), ("envs",))
 
 
+def _pipeline(env: jw.Env, num_envs: int, mesh: jax.sharding.Mesh) -> jw.Pipeline:
+    """The usual stages. They pass an action mask by, so that random actions are legal."""
+    flatten, normalize = [jw.flatten_observation()], [jw.normalize_observation()]
+    if env.spec.action_mask is not None:
+        masks = mask_positions(env.spec.observation, env.spec.action_mask).values()
+        paths = [path for path, _ in jw.tree.named_leaves(env.spec.observation)]
+        others = [path for position, path in enumerate(paths) if position not in masks]
+        flatten = [jw.flatten_observation(fields=others)] if others else []
+        normalize = [jw.normalize_observation(fields="vector")] if others else []
+    batching = jw.vectorize(num_envs, mesh=mesh)
+    return jw.pipe(env, *flatten, jw.record_episodes(), batching, *normalize)
+
+
 def run(name: str, num_envs: int, num_steps: int) -> None:
     mesh = _mesh(num_envs)
-    env = jw.pipe(
-        jw.make(name),
-        jw.flatten_observation(),
-        jw.record_episodes(),
-        jw.vectorize(num_envs, mesh=mesh),
-        jw.normalize_observation(),
-    )
+    env = _pipeline(jw.make(name), num_envs, mesh)
     print(env, end="\n\n", flush=True)
 
     def advance(index: int, state: object, step: jw.TimeStep, length: int) -> tuple:
@@ -68,7 +76,8 @@ def run(name: str, num_envs: int, num_steps: int) -> None:
         stats = jw.episode_stats(trajectory)
         return state, step, (jw.tree.ravel(stats["episode_return"]).mean(), stats["num_episodes"])
 
-    most = max(1, _ELEMENTS_PER_CALL // (num_envs * env.spec.observation.size))
+    elements = sum(leaf.size for leaf in jax.tree.leaves(env.spec.observation))
+    most = max(1, _ELEMENTS_PER_CALL // (num_envs * elements))
     lengths = [min(most, num_steps - first) for first in range(0, num_steps, most)]
     began = time.perf_counter()
     state, step = env.reset(jax.random.key(0))

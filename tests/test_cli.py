@@ -2,6 +2,12 @@ import re
 import subprocess
 import sys
 
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxwrap as jw
+from jaxwrap import cli
 from jaxwrap.cli import main
 
 
@@ -16,6 +22,30 @@ def test_the_main_job():
     for words in "normalize_observation", "compile time", "steps per second", "device":
         assert words in out
     assert 21 < float(re.search(r"mean episode return +([\d.]+)", out)[1]) < 23  # at random
+
+
+class OneLegalMove(jw.Env):
+    """Pays 1 for each of its four moves that is legal."""
+
+    def __init__(self, others):
+        self.others = others
+        spaces = jw.spaces.infer(others) | {"legal": jw.Box(shape=(5,), dtype=bool)}
+        self.spec = jw.Spec(spaces, jw.Discrete(5), action_mask="legal")
+
+    def reset(self, key, params=None):
+        return self.step(key, jnp.int32(-1), 0)
+
+    def step(self, key, t, action, params=None):
+        observation = self.others | {"legal": jnp.arange(5) == t + 1}
+        return t + 1, jw.TimeStep(observation, 1.0 * (action == t), t == 3)
+
+
+@pytest.mark.parametrize("others", [{"board": {"x": 1.0, "turn": True}}, {}])
+def test_only_legal_actions_are_played(others, monkeypatch, capsys):
+    monkeypatch.setattr(jw, "make", lambda name: OneLegalMove(others))
+    monkeypatch.setattr(cli, "_mesh", lambda num_envs: jax.make_mesh((1,), ("envs",)))
+    main(["OneLegalMove", "-n", "4", "-s", "8"])
+    assert "mean episode return  4.00 over 8 episodes" in capsys.readouterr().out
 
 
 def test_check(capsys):
