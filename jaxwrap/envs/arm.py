@@ -10,7 +10,8 @@ from flax import struct
 
 from jaxwrap.core import options
 from jaxwrap.core.env import Action, Env, Params, TimeStep
-from jaxwrap.core.spec import Spec
+from jaxwrap.core.spec import Spec, StepLimit
+from jaxwrap.envs.limits import episode_length
 from jaxwrap.spaces import Box, Discrete
 
 _MAX_SPEED = 4.0
@@ -47,7 +48,9 @@ class PlanarArm(Env):
     ['goal', 'joints']
     """
 
-    def __init__(self, camera: Any = (64, 64), params: ArmParams | None = None):
+    def __init__(
+        self, camera: int | tuple[int, int] | None = (64, 64), params: ArmParams | None = None
+    ):
         self.default_params = params or ArmParams()
         joints = {
             "position": Box(-np.pi, np.pi, (2,)),
@@ -58,7 +61,12 @@ class PlanarArm(Env):
             height, width = np.broadcast_to(camera, 2).tolist()
             options.whole("the camera's height and width", min(height, width))
             observation["camera"] = Box(shape=(height, width, 3), dtype=np.uint8)
-        self.spec = Spec(observation, {"torque": Box(-1, 1, (2,)), "brake": Discrete(2)})
+        self.spec = Spec(
+            observation,
+            {"torque": Box(-1, 1, (2,)), "brake": Discrete(2)},
+            max_steps=episode_length(self.default_params.max_steps_in_episode),
+            step_limit=StepLimit("max_steps_in_episode"),
+        )
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[ArmState, TimeStep]:
         angles = jax.random.uniform(key, (2, 2), jnp.float32, -np.pi, np.pi)

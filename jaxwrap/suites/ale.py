@@ -51,6 +51,9 @@ class Atari(Env):
         ale_py, roms = require("ale_py", "ale"), require("ale_py.roms", "ale")
         games = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
         require_known(game, games)
+        rom = str(roms.get_rom_path(games[game]))
+        if not ale_py.ALEInterface.isSupportedROM(rom):  # loading it would exit the interpreter
+            raise ValueError(f"ale-py cannot run {game} for one player; choose another game")
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._ale, self._load_state = ale_py.ALEInterface(), ale_py.ALEState
@@ -60,15 +63,14 @@ class Atari(Env):
         # Sticky actions are drawn from the step's key; the emulator's own would be hidden state.
         self._ale.setFloat("repeat_action_probability", 0.0)
         self._ale.setInt("random_seed", 0)
-        self._ale.loadROM(str(roms.get_rom_path(games[game])))
+        self._ale.loadROM(rom)
         self._ale.reset_game()
         self._actions, self._start = self._ale.getMinimalActionSet(), self._read(0)
 
         self.stickiness, self.max_frames = float(repeat_action_probability), max_frames
         self.action_meanings = tuple(action.name for action in self._actions)
-        self.spec = Spec(
-            Box(shape=self._start.screen.shape, dtype=np.uint8), Discrete(len(self._actions))
-        )
+        screen = Box(shape=self._start.screen.shape, dtype=np.uint8)
+        self.spec = Spec(screen, Discrete(len(self._actions)), max_steps=max_frames)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[AtariState, TimeStep]:
         start = jax.tree.map(jnp.asarray, self._start)

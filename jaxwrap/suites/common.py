@@ -2,7 +2,6 @@
 
 import difflib
 import importlib
-import re
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -11,11 +10,10 @@ import jax
 import numpy as np
 
 from jaxwrap.core.env import Params
+from jaxwrap.envs.limits import NEVER
 from jaxwrap.spaces import Box, Discrete, Leaf, Space, dtype_bounds, infer
+from jaxwrap.spaces.masks import mask_fits
 from jaxwrap.tree import named_leaves
-
-NEVER = np.iinfo(np.int32).max
-"""A time limit that no episode reaches."""
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -38,15 +36,36 @@ def require_known(name: str, known: Iterable[str]) -> None:
         )
 
 
-def require_raw(env: Any) -> None:
+def require_raw(env: object, *refused: type) -> None:
     """Refuse an env inside one of its suite's wrappers that reset, batch or end episodes."""
     while env is not None:
-        if re.search("(AutoReset|Vmap|Episode)Wrapper$", name := type(env).__name__):
+        if isinstance(env, refused):
             raise TypeError(
-                f"{name} does what jaxwrap has to do itself; pass the env inside it, "
-                "and add jw.vectorize"
+                f"{type(env).__name__} does what jaxwrap has to do itself; pass the env inside "
+                "it, and add jw.vectorize"
             )
         env = vars(env).get("_env", vars(env).get("env"))
+
+
+def require_raw_step(env: object, raw_methods: dict[str, str], *packages: str) -> None:
+    """Refuse an env whose code would be skipped by calling `raw_methods[name]` for `name`.
+
+    What the suite's own `packages` define under those names only adds an auto-reset.
+    """
+    kind = type(env)
+    for name, raw in raw_methods.items():
+        # A wrapper forwards to these by `__getattr__`, so its class lacks them.
+        if not hasattr(kind, raw):
+            raise TypeError(
+                f"{kind.__name__} is not a {packages[0]} env. If it is a wrapper, which the raw "
+                "step would bypass, pass the env inside it and add jaxwrap's transforms"
+            )
+        owner = next((base for base in kind.__mro__ if name in vars(base)), None)
+        if name in vars(env) or (owner and owner.__module__.split(".")[0] not in packages):
+            raise TypeError(
+                f"{kind.__name__} overrides {name}, which would never run, since jaxwrap calls "
+                f"{raw}; override {raw} instead, or make the change with jaxwrap's transforms"
+            )
 
 
 def refuse_params(params: Params) -> None:
@@ -72,6 +91,16 @@ def without_time_limit(env: Any, attribute: str) -> Any:
     if "_env" in vars(env):
         clone._env = without_time_limit(env._env, attribute)
     return clone
+
+
+def mask_if_any(observation: Space, action: Space) -> str | None:
+    """The path that the suites use for a mask, if what is there is one for these actions."""
+    return "action_mask" if mask_fits(observation, action, "action_mask") else None
+
+
+def agent_names(count: int, prefix: str = "agent") -> tuple[str, ...]:
+    """Names for agents that a suite only numbers. One alone needs none."""
+    return tuple(f"{prefix}_{index}" for index in range(count)) if count > 1 else ()
 
 
 def agent_ends(terminated: Any, done: Any) -> dict[str, Any]:

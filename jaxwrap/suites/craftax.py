@@ -1,14 +1,21 @@
 """Craftax environments, in."""
 
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
 
 import chex
+import jax.numpy as jnp
 
 from jaxwrap.core.env import Action, Params, State, TimeStep
+from jaxwrap.envs.limits import NEVER
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
-from jaxwrap.suites.common import NEVER, require, require_known
-from jaxwrap.suites.gymnax import Gymnax
+from jaxwrap.spaces import Space
+from jaxwrap.suites.common import require, require_known, require_raw_step
+from jaxwrap.suites.gymnax import RAW_METHODS, Gymnax
+
+if TYPE_CHECKING:
+    from craftax.environment_base.environment_bases import EnvironmentNoAutoReset
 
 _NAMES = (
     "Craftax-Symbolic-v1",
@@ -26,7 +33,7 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     return from_craftax(kind(**kwargs), params)
 
 
-def from_craftax(env: Any, params: Params = None) -> Pipeline:
+def from_craftax(env: "EnvironmentNoAutoReset", params: Params = None) -> Pipeline:
     """A Craftax env, without its auto-reset. `params` may be a dict of changes to the defaults.
 
     >>> import contextlib
@@ -37,16 +44,34 @@ def from_craftax(env: Any, params: Params = None) -> Pipeline:
     ...     jw.from_craftax(env, {"max_timesteps": 500}).spec.action
     Discrete(17)
     """
+    require_raw_step(env, RAW_METHODS, "craftax")
     return pipe(Craftax(env, params))
 
 
 class Craftax(Gymnax):
     """Craftax has gymnax's interface, but its `done` includes the time-out."""
 
+    def limit_param(self) -> str:
+        return "max_timesteps"
+
+    def corrected(self, declared: Space) -> Space:
+        # Importing the full game loads its textures, so look only if it is there already.
+        full = sys.modules.get("craftax.craftax.envs.craftax_symbolic_env")
+        if not full or not isinstance(
+            self.env, full.CraftaxSymbolicEnv | full.CraftaxSymbolicEnvNoAutoReset
+        ):
+            return declared
+        high = declared.high.copy()
+        high[-full.get_inventory_obs_shape() :] = 2.5  # an enchantment shows as 2, full mana as 2.1
+        return declared.replace(high=high)
+
     def step(
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[State, TimeStep]:
-        observation, state, reward, _, info = self.env.step_env(key, state, action, params)
-        terminated = self.env.is_terminal(state, params.replace(max_timesteps=NEVER))
+        observation, state, reward, done, info = self.env.step_env(key, state, action, params)
         truncated = state.timestep >= params.max_timesteps
+        ends_anyway = self.env.is_terminal(state, params.replace(max_timesteps=NEVER))
+        terminated = jnp.where(truncated, ends_anyway, done)
+        if "discount" in info:  # Craftax's is 0 at a time-out too
+            info = info | {"discount": jnp.where(truncated & ~terminated, 1, info["discount"])}
         return state, TimeStep(observation, reward, terminated, truncated, info)

@@ -1,7 +1,8 @@
 """gymnax environments, in."""
 
+import dataclasses
 from collections import OrderedDict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
@@ -9,11 +10,17 @@ import numpy as np
 
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
-from jaxwrap.core.spec import Spec
+from jaxwrap.core.spec import Spec, StepLimit
+from jaxwrap.envs.limits import episode_length
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete, Space
-from jaxwrap.suites.common import emitted_space, require_known, with_changes
+from jaxwrap.suites.common import emitted_space, require_known, require_raw_step, with_changes
+
+if TYPE_CHECKING:
+    from gymnax.environments.environment import Environment
+
+RAW_METHODS = {"step": "step_env", "reset": "reset_env"}
 
 
 def names() -> list[str]:
@@ -29,7 +36,7 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     return from_gymnax(gymnax.make(name, **kwargs)[0], params)
 
 
-def from_gymnax(env: Any, params: Params = None) -> Pipeline:
+def from_gymnax(env: "Environment", params: Params = None) -> Pipeline:
     """A gymnax env, without its auto-reset. `params` may be a dict of changes to the defaults.
 
     >>> import gymnax
@@ -43,6 +50,7 @@ def from_gymnax(env: Any, params: Params = None) -> Pipeline:
         )
     from gymnax.environments import bsuite
 
+    require_raw_step(env, RAW_METHODS, "gymnax")
     return pipe((DeepSea if isinstance(env, bsuite.DeepSea) else Gymnax)(env, params))
 
 
@@ -64,18 +72,50 @@ def from_gymnax_space(space: Any) -> Space:
 
 class Gymnax(Env):
     def __init__(self, env: Any, params: Params):
-        if hasattr(env, "_env"):
-            raise TypeError(
-                f"{type(env).__name__} is a gymnax wrapper, which the raw step would bypass; "
-                "pass the env inside it, and add jaxwrap's transforms"
-            )
-        params = with_changes(env.default_params, params)
+        params = _with_floats(env.default_params, with_changes(env.default_params, params))
         self.env, self.default_params = env, params
         observation, _ = jax.eval_shape(lambda key: env.reset_env(key, params), abstract_key())
-        declared = from_gymnax_space(env.observation_space(params))
+        declared = self.corrected(from_gymnax_space(env.observation_space(params)))
+        limit = self.limit_param()
         self.spec = Spec(
-            emitted_space(observation, declared), from_gymnax_space(env.action_space(params))
+            emitted_space(observation, declared),
+            from_gymnax_space(env.action_space(params)),
+            max_steps=episode_length(getattr(params, limit)) if limit else None,
+            step_limit=StepLimit(limit),
         )
+
+    def limit_param(self) -> str | None:
+        """The field of the params that truncates episodes, unless the env has its own rule."""
+        from gymnax.environments.environment import Environment
+
+        is_usual = type(self.env).is_truncated is Environment.is_truncated
+        return "max_steps_in_episode" if is_usual else None
+
+    def corrected(self, declared: Space) -> Space:
+        """The declared observation space, widened where the suite's own envs leave it."""
+        from gymnax.environments import bsuite, misc
+
+        env, params = self.env, self.default_params
+        known = bsuite.MemoryChain, misc.BernoulliBandit, misc.GaussianBandit, misc.MetaMaze
+        if not (isinstance(env, known) and isinstance(declared, Box)):
+            return declared
+        low, high = declared.low.copy(), declared.high.copy()
+        if isinstance(env, bsuite.MemoryChain):  # its bits are -1 and 1
+            return declared.replace(low=np.minimum(low, -1))
+        # The others show the last reward, and end with a clock.
+        if isinstance(env, misc.BernoulliBandit):
+            elapsed = params.max_steps_in_episode / params.t_max
+            if params.normalize_time and elapsed > 1:
+                high[-1] = np.ceil(params.min_lim + elapsed * (params.max_lim - params.min_lim))
+            return declared.replace(high=high)
+        if isinstance(env, misc.GaussianBandit):
+            low[0], high[0] = -np.inf, np.inf
+        else:
+            rewards = 0, params.reward, params.punishment, params.reward + params.punishment
+            low[-2], high[-2] = min(rewards), max(1, *rewards)
+        if params.normalize_time:
+            low[-1] = -1
+        return declared.replace(low=low, high=high)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         observation, state = self.env.reset_env(key, params)
@@ -98,3 +138,13 @@ class DeepSea(Gymnax):
         fresh, first = self.reset(key, params)
         kept = {name: getattr(ended, name) for name in ("total_bad_episodes", "denoised_return")}
         return fresh.replace(**kept), first
+
+
+def _with_floats(defaults: Params, params: Params) -> Params:
+    """Whole numbers as floats where the defaults are, since `lax.select` does not promote."""
+    if not dataclasses.is_dataclass(defaults):
+        return params
+    floats = [name for name, value in vars(defaults).items() if type(value) is float]
+    whole = [name for name in floats if type(getattr(params, name, None)) is int]
+    changes = {name: float(getattr(params, name)) for name in whole}
+    return dataclasses.replace(params, **changes) if changes else params

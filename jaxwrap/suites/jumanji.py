@@ -1,6 +1,6 @@
 """Jumanji environments, in."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
@@ -9,18 +9,24 @@ from jaxwrap._compiler.lanes import replace_where
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.spec import Spec
+from jaxwrap.envs.limits import episode_length
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete, Space
 from jaxwrap.suites.common import (
     agent_ends,
+    agent_names,
     emitted_space,
+    mask_if_any,
     refuse_params,
     require,
     require_known,
     require_raw,
     without_time_limit,
 )
+
+if TYPE_CHECKING:
+    import jumanji
 
 
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
@@ -30,7 +36,7 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     return from_jumanji(jumanji.make(name, **kwargs))
 
 
-def from_jumanji(env: Any) -> Pipeline:
+def from_jumanji(env: "jumanji.Environment") -> Pipeline:
     """A Jumanji env. Reaching its `time_limit` is a truncation, whatever the env calls it.
 
     >>> import jumanji
@@ -41,12 +47,39 @@ def from_jumanji(env: Any) -> Pipeline:
 
 
 def _space(spec: Any, categories: bool) -> Space:
-    if not hasattr(spec, "shape"):
+    from jumanji import specs
+
+    if not isinstance(spec, specs.Array):
         return {name: _space(child, categories) for name, child in spec._specs.items()}
-    if categories and hasattr(spec, "num_values"):
+    if categories and isinstance(spec, specs.DiscreteArray | specs.MultiDiscreteArray):
         return Discrete(spec.num_values, dtype=spec.dtype)
-    low, high = getattr(spec, "minimum", None), getattr(spec, "maximum", None)
-    return Box(low, high, spec.shape, spec.dtype)
+    if isinstance(spec, specs.BoundedArray):
+        return Box(spec.minimum, spec.maximum, spec.shape, spec.dtype)
+    return Box(shape=spec.shape, dtype=spec.dtype)
+
+
+def _declared(env: Any) -> tuple[Space, Space]:
+    """The observation and action spaces, corrected where the suite's own envs declare wrongly."""
+    from jumanji import environments
+
+    # The observations that Jumanji calls discrete are counters, not to be made one-hot.
+    observation = _space(env.observation_spec, categories=False)
+    action, game = _space(env.action_spec, categories=True), env.unwrapped
+    fields = observation if isinstance(observation, dict) else {}  # a wrapper may change them
+    if isinstance(game, environments.Snake | environments.Tetris) and "step_count" in fields:
+        fields["step_count"] = fields["step_count"].replace(high=game.time_limit)
+    if isinstance(game, environments.TSP) and "position" in fields:
+        fields["position"] = fields["position"].replace(low=-1)  # before the first city
+    if isinstance(game, environments.MultiCVRP) and env.action_spec is game.action_spec:
+        action = Discrete(action.high, dtype=action.dtype)  # it gives the count as the maximum
+    return observation, action
+
+
+def _num_agents(env: Any, first: Any) -> int:
+    from jumanji import environments
+
+    teams = environments.Cleaner, environments.MMST, environments.RobotWarehouse
+    return env.num_agents if isinstance(env.unwrapped, teams) else first.discount.size
 
 
 def _ends(step: Any) -> tuple[jax.Array, jax.Array]:
@@ -57,13 +90,20 @@ def _ends(step: Any) -> tuple[jax.Array, jax.Array]:
 
 class Jumanji(Env):
     def __init__(self, env: Any):
-        require_raw(env)
-        self.env = env
+        wrappers = require("jumanji.wrappers", "jumanji")
+        batching = wrappers.VmapWrapper, wrappers.VmapAutoResetWrapper
+        require_raw(env, wrappers.AutoResetWrapper, *batching)
+        self.env, self.time_limit = env, getattr(env, "time_limit", None)
         _, first = jax.eval_shape(env.reset, abstract_key())
-        # The observations that Jumanji calls discrete are counters, not to be made one-hot.
-        declared = _space(env.observation_spec, categories=False)
-        action = _space(env.action_spec, categories=True)
-        self.spec = Spec(emitted_space(first.observation, declared), action)
+        declared, action = _declared(env)
+        observation = emitted_space(first.observation, declared)
+        self.spec = Spec(
+            observation,
+            action,
+            max_steps=episode_length(self.time_limit),
+            agents=agent_names(_num_agents(env, first)),
+            action_mask=mask_if_any(observation, action),
+        )
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         refuse_params(params)
@@ -75,7 +115,7 @@ class Jumanji(Env):
     ) -> tuple[State, TimeStep]:
         after, step = self.env.step(state, action)
         ends = _ends(step)
-        if hasattr(self.env, "time_limit"):
+        if self.time_limit is not None:
             # Most envs terminate at their limit, so ask whether they would have without it.
             endless = without_time_limit(self.env, "time_limit")
             ends = replace_where(step.last(), lambda: _ends(endless.step(state, action)[1]), ends)

@@ -1,17 +1,28 @@
 """NAVIX environments, in."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
+import numpy as np
 
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.spec import Spec
+from jaxwrap.envs.limits import episode_length
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete
-from jaxwrap.suites.common import emitted_space, refuse_params, require, require_known
+from jaxwrap.suites.common import (
+    emitted_space,
+    refuse_params,
+    require,
+    require_known,
+    require_raw_step,
+)
+
+if TYPE_CHECKING:
+    import navix
 
 
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
@@ -21,7 +32,7 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     return from_navix(navix.make(name, **kwargs))
 
 
-def from_navix(env: Any) -> Pipeline:
+def from_navix(env: "navix.Environment") -> Pipeline:
     """A NAVIX env, without its auto-reset.
 
     >>> import navix
@@ -30,6 +41,7 @@ def from_navix(env: Any) -> Pipeline:
     ...     jw.from_navix(env).spec.observation
     Box(0, 255, (40, 40, 3), uint8)
     """
+    require_raw_step(env, {"step": "_step"}, "navix")
     return pipe(Navix(env))
 
 
@@ -38,13 +50,27 @@ def _box(space: Any) -> Box:
     return Box(space.minimum, space.maximum, space.shape, space.dtype)
 
 
+def _declared_observation(env: Any) -> Box:
+    """The declared space, widened to every tag that NAVIX's own grids can hold."""
+    from navix import entities, observations
+
+    declared = _box(env.observation_space)
+    categorical = observations.categorical, observations.categorical_first_person
+    if env.observation_fn in categorical:
+        declared = declared.replace(low=-1)  # a wall
+    if env.observation_fn in (*categorical, observations.symbolic):
+        declared = declared.replace(high=np.maximum(declared.high, int(entities.EntityIds.PLAYER)))
+    return declared
+
+
 class Navix(Env):
     def __init__(self, env: Any):
         self.env = env
         first = jax.eval_shape(lambda key: env.reset(key), abstract_key())
-        observation = emitted_space(first.observation, _box(env.observation_space))
+        observation = emitted_space(first.observation, _declared_observation(env))
         action = Discrete(int(env.action_space.maximum) + 1)
-        self.spec = Spec(observation, action, _box(env.reward_space))
+        reward, max_steps = _box(env.reward_space), episode_length(env.max_steps)
+        self.spec = Spec(observation, action, reward, max_steps=max_steps)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         refuse_params(params)
@@ -55,5 +81,6 @@ class Navix(Env):
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[State, TimeStep]:
         state = self.env._step(state, action)  # `step` traces a reset, even if that is disabled
-        terminated, truncated = state.is_termination(), state.t >= self.env.max_steps
+        terminated = state.is_termination()
+        truncated = state.is_truncation() | (state.t >= self.env.max_steps)
         return state, TimeStep(state.observation, state.reward, terminated, truncated, state.info)

@@ -1,6 +1,6 @@
 """Pgx games, in."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
@@ -14,11 +14,18 @@ from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Discrete
 from jaxwrap.suites.common import (
     agent_ends,
+    agent_names,
     emitted_space,
+    mask_if_any,
     refuse_params,
     require,
     require_known,
 )
+
+if TYPE_CHECKING:
+    import pgx
+
+_FREEWAY_STEPS = 2501  # its timer runs from 2,500 to below zero
 
 
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
@@ -30,7 +37,7 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     return from_pgx(pgx.make(name))
 
 
-def from_pgx(env: Any) -> Pipeline:
+def from_pgx(env: "pgx.Env") -> Pipeline:
     """A Pgx game. Each step is one move by `current_player`, and rewards every player.
 
     >>> import pgx
@@ -43,11 +50,18 @@ def from_pgx(env: Any) -> Pipeline:
 
 class Pgx(Env):
     def __init__(self, env: Any):
-        self.env = env
+        self.env, self.is_freeway = env, env.id == "minatar-freeway"
         first = jax.eval_shape(env.init, abstract_key())
         declared = {"current_player": Discrete(env.num_players)}
         action = Discrete(first.legal_action_mask.size)
-        self.spec = Spec(emitted_space(self._observe(first), declared), action)
+        observation = emitted_space(self._observe(first), declared)
+        self.spec = Spec(
+            observation,
+            action,
+            max_steps=_FREEWAY_STEPS if self.is_freeway else None,
+            agents=agent_names(env.num_players, "player"),
+            action_mask=mask_if_any(observation, action),
+        )
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         refuse_params(params)
@@ -59,7 +73,7 @@ class Pgx(Env):
     ) -> tuple[State, TimeStep]:
         state = self.env.step(state, action, key)
         terminated, truncated = state.terminated, state.truncated
-        if self.env.id == "minatar-freeway":  # its only end is its timer
+        if self.is_freeway:  # its only end is its timer
             terminated, truncated = False, terminated | truncated
         step = TimeStep(self._observe(state), state.rewards, terminated, truncated)
         if self.env.num_players == 1:

@@ -1,12 +1,15 @@
 """MuJoCo Playground environments, in."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxwrap.core.env import Params
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.suites.brax import Brax
-from jaxwrap.suites.common import refuse_params, require, require_known
+from jaxwrap.suites.common import refuse_params, require, require_known, require_raw
+
+if TYPE_CHECKING:
+    import mujoco_playground
 
 
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
@@ -21,8 +24,10 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     return from_playground(suite.registry.load(name, config, kwargs))
 
 
-def from_playground(env: Any, episode_length: int | None = None) -> Pipeline:
+def from_playground(env: "mujoco_playground.MjxEnv", episode_length: int | None = None) -> Pipeline:
     """A Playground env without its training wrappers. The time limit defaults to its config's.
+
+    Each action is played `action_repeat` times, as the config says, and the limit counts those.
 
     >>> from mujoco_playground import registry
     >>> with jax.numpy_rank_promotion("allow"):  # the default, which MJX needs
@@ -30,9 +35,12 @@ def from_playground(env: Any, episode_length: int | None = None) -> Pipeline:
     ...     jw.from_playground(pendulum).spec.observation.shape
     (3,)
     """
+    wrapper = require("mujoco_playground", "playground").wrapper
+    require_raw(env, wrapper.BraxAutoResetWrapper, wrapper.BraxDomainRandomizationVmapWrapper)
+    config = env.unwrapped._config
     if episode_length is None:
-        episode_length = env.unwrapped._config.get("episode_length", 1000)
-    return pipe(Playground(env, episode_length))
+        episode_length = config.get("episode_length", 1000)
+    return pipe(Playground(env, episode_length, config.get("action_repeat", 1)))
 
 
 class Playground(Brax):

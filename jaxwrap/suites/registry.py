@@ -1,7 +1,7 @@
 """Environments by name."""
 
 import dataclasses
-import importlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,22 +11,48 @@ from jaxwrap.envs.arm import ArmParams, PlanarArm
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import builtin_with
-from jaxwrap.suites import gymnax
+from jaxwrap.suites import (
+    ale,
+    brax,
+    craftax,
+    gymnax,
+    jaxmarl,
+    jumanji,
+    navix,
+    pgx,
+    playground,
+    xminigrid,
+)
 from jaxwrap.suites.common import require_known, with_changes
 
-# Each is a module here with `make(name, params, **kwargs)`.
-SUITES = (
-    *("ale", "brax", "craftax", "gymnax", "jaxmarl"),
-    *("jumanji", "navix", "pgx", "playground", "xminigrid"),
-)
+SUITES: dict[str, Callable[..., Pipeline]] = {
+    "ale": ale.make,
+    "brax": brax.make,
+    "craftax": craftax.make,
+    "gymnax": gymnax.make,
+    "jaxmarl": jaxmarl.make,
+    "jumanji": jumanji.make,
+    "navix": navix.make,
+    "pgx": pgx.make,
+    "playground": playground.make,
+    "xminigrid": xminigrid.make,
+}
 
 
 def _params_as_changes(arguments: dict[str, Any]) -> dict[str, Any]:
     """A params object is saved as the dict of changes that `make` also takes."""
     params = arguments["params"]
-    if dataclasses.is_dataclass(params):
-        params = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
-    return arguments | {"params": params}
+    if not dataclasses.is_dataclass(params):
+        return arguments
+    usual = type(make(**arguments | {"params": None}).default_params)
+    if type(params) is not usual:
+        raise ValueError(
+            f"cannot save the {type(params).__name__} given as params, since it would come back "
+            f"as the suite's own {usual.__name__}; give a dict of changes, or build the env in a "
+            "function with @jw.register"
+        )
+    changes = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    return arguments | {"params": changes}
 
 
 @builtin_with(incidental=("params",), saved_as=_params_as_changes)
@@ -48,4 +74,4 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
         require_known(name, ["PlanarArm", *gymnax.names()])
         return gymnax.make(name, params, **kwargs)
     require_known(suite, SUITES)
-    return importlib.import_module(f"jaxwrap.suites.{suite}").make(rest, params, **kwargs)
+    return SUITES[suite](rest, params, **kwargs)

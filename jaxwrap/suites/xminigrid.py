@@ -1,17 +1,21 @@
 """XLand-MiniGrid environments, in."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
 
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
-from jaxwrap.core.spec import Spec
+from jaxwrap.core.spec import Spec, StepLimit
+from jaxwrap.envs.limits import episode_length
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete, infer
 from jaxwrap.suites.common import require, require_known, require_raw, with_changes
+
+if TYPE_CHECKING:
+    from xminigrid.environment import Environment
 
 
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
@@ -21,7 +25,7 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     return from_xminigrid(env, with_changes(defaults, params))
 
 
-def from_xminigrid(env: Any, params: Params) -> Pipeline:
+def from_xminigrid(env: "Environment", params: Params) -> Pipeline:
     """An XLand-MiniGrid env, with the params that say which task it is.
 
     >>> import xminigrid
@@ -33,7 +37,8 @@ def from_xminigrid(env: Any, params: Params) -> Pipeline:
 
 class XMiniGrid(Env):
     def __init__(self, env: Any, params: Params):
-        require_raw(env)
+        wrappers = require("xminigrid.wrappers", "xminigrid")
+        require_raw(env, wrappers.GymAutoResetWrapper, wrappers.DmEnvAutoResetWrapper)
         constants = require("xminigrid.core.constants", "xminigrid")
         self.env, self.default_params = env, params
         first = jax.eval_shape(lambda key: env.reset(params, key), abstract_key())
@@ -41,7 +46,12 @@ class XMiniGrid(Env):
         view = Box(shape=(params.view_size, params.view_size, 2), dtype="uint8")
         tiles = view.replace(high=[constants.NUM_TILES - 1, constants.NUM_COLORS - 1])
         observation = jax.tree.map(lambda x: tiles if x == view else x, infer(first.observation))
-        self.spec = Spec(observation, Discrete(env.num_actions(params)))
+        self.spec = Spec(
+            observation,
+            Discrete(env.num_actions(params)),
+            max_steps=episode_length(params.max_steps),
+            step_limit=StepLimit("max_steps"),
+        )
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         state = self.env.reset(params, key)
@@ -52,5 +62,5 @@ class XMiniGrid(Env):
     ) -> tuple[State, TimeStep]:
         state = self.env.step(params, state, action)
         terminated = state.last() & (state.discount == 0)
-        truncated = state.state.step_num >= params.max_steps
+        truncated = (state.last() & ~terminated) | (state.state.step_num >= params.max_steps)
         return state, TimeStep(state.observation, state.reward, terminated, truncated)

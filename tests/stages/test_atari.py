@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxwrap as jw
+from tests.suites.support import assert_checkpoints
 from tests.support import assert_same, play
 
 gym.register_envs(ale_py)
@@ -105,3 +106,15 @@ def test_any_env_that_reports_lives(key, meanings, actions):
 def test_unknown_games_get_near_misses():
     with pytest.raises(ValueError, match="did you mean SpaceInvaders"):
         jw.make("ale/space_invaders")
+
+
+@pytest.mark.parametrize("game", ["Combat", "Joust", "MazeCraze", "Warlords"])
+def test_games_that_ale_cannot_load_are_refused(game):
+    with pytest.raises(ValueError, match=f"cannot run {game} for one player"):
+        jw.make(f"ale/{game}")
+
+
+def test_the_limit_and_checkpoints(tmp_path):
+    env = jw.make("ale/Pong", max_frames=9)
+    assert env.spec.max_steps == 9
+    assert_checkpoints(env, tmp_path)

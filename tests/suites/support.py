@@ -3,9 +3,13 @@
 import sys
 from typing import Any, NamedTuple
 
+import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
+from flax import serialization
 
 import jaxwrap as jw
 
@@ -93,6 +97,39 @@ def batched_rollout(env, num_steps, policy=None, params=None):
     jw.spaces.validate(space, trajectory.observation)
     assert trajectory.done[:-1].any(axis=0).all()
     return trajectory
+
+
+def assert_legal(trajectory):
+    """Every action was one that its mask allowed, though the masks forbade some."""
+    masks = jw.tree.flatten_keys(trajectory.observation)
+    masks = [mask for path, mask in dict(masks).items() if path.startswith("action_mask")]
+    for mask, action in zip(masks, jax.tree.leaves(trajectory.action), strict=True):
+        assert np.take_along_axis(mask, action[..., None].astype(int), -1).all()
+    assert not all(mask.all() for mask in masks)
+
+
+def assert_checkpoints(env, folder):
+    """flax and Orbax give back a `(state, step)`. Numbered arrays stand for it, to compile less."""
+
+    def filled(shape, number):
+        if jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key):
+            return jnp.broadcast_to(jax.random.key(number), shape.shape)
+        return jax.device_put(np.full(shape.shape, number % 100).astype(shape.dtype))
+
+    def data(tree):
+        is_key = jw.spaces.sampling.is_key
+        return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
+
+    shapes, containers = jax.tree.flatten(jax.eval_shape(env.reset, jax.random.key(0)))
+    saved = containers.unflatten(filled(shape, i + 1) for i, shape in enumerate(shapes))
+    target = containers.unflatten(filled(shape, 0) for shape in shapes)
+    with ocp.StandardCheckpointer() as orbax:
+        orbax.save(folder / "checkpoint", saved)
+        orbax.wait_until_finished()
+        by_orbax = orbax.restore(folder / "checkpoint", target)
+    for restored in by_orbax, serialization.from_bytes(target, serialization.to_bytes(saved)):
+        assert jax.tree.structure(restored) == containers
+        chex.assert_trees_all_equal(*jax.device_get((data(restored), data(saved))))
 
 
 def assert_suggests(name, meant):

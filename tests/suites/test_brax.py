@@ -5,6 +5,7 @@ from brax import envs
 
 import jaxwrap as jw
 from tests.suites.support import (
+    assert_checkpoints,
     assert_same,
     assert_says_how_to_install,
     assert_suggests,
@@ -45,6 +46,7 @@ def test_the_usual_limit_and_the_suites_own_state(key):
     env = jw.make("brax/fast")
     (state, _, _), trajectory = jw.rollout(env, None, key, *env.reset(key), 1000, keep="truncated")
     assert np.flatnonzero(trajectory.truncated).tolist() == [999]
+    assert env.spec.max_steps == 1000
     assert isinstance(env.unwrap(state), envs.State)
     assert env.stages == ()
 
@@ -69,6 +71,22 @@ def test_bad_options_are_refused(key):
         jw.make("brax/fast", params={"dt": 0.1})
     with pytest.raises(ValueError, match="no params"):
         jw.make("brax/fast").reset(key, {"dt": 0.1})
+
+
+def test_checkpoints(tmp_path):
+    assert_checkpoints(jw.make("brax/inverted_pendulum", backend="spring"), tmp_path)
+
+
+def test_a_wrapper_is_judged_by_its_class_and_not_its_name():
+    class Renamed(envs.training.AutoResetWrapper):
+        pass
+
+    class LogEpisodeWrapper(envs.Wrapper):
+        pass
+
+    with pytest.raises(TypeError, match="Renamed does what jaxwrap has to do"):
+        jw.from_brax(Renamed(envs.get_environment("fast")))
+    assert jw.from_brax(LogEpisodeWrapper(envs.get_environment("fast")), 7).spec.max_steps == 7
 
 
 def test_unknown_name():

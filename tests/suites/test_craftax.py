@@ -5,6 +5,7 @@ from craftax.craftax_env import make_craftax_env_from_name
 
 import jaxwrap as jw
 from tests.suites.support import (
+    assert_checkpoints,
     assert_same,
     assert_says_how_to_install,
     assert_suggests,
@@ -44,6 +45,7 @@ def test_steps_as_craftax_does(play):
     for seed in range(8):
         first, steps, own_first, (*own_steps, health) = episode = play(seed)
         assert_same(first.observation, own_first)
+        own_steps[-1]["discount"] = health > 0  # Craftax's is 0 at a time-out too
         assert_same([steps.observation, steps.reward, steps.done, steps.info], own_steps)
         kind, length = ending(episode)
         assert ("terminated" in kind, "truncated" in kind) == (health[-1] <= 0, length == 130)
@@ -63,6 +65,26 @@ def test_pixels_and_static_params(own, key):
     image = env.spec.observation
     assert (image.shape, image.low.min(), image.high.max()) == ((63, 63, 3), 0, 1)
     assert env.unwrap(jax.eval_shape(env.reset, key)[0]).cows.mask.shape == (1,)
+
+
+def test_the_limit_follows_the_params(env):
+    params = jw.to_gymnax(env).default_params
+    assert env.spec.max_steps == params.max_steps_in_episode == 130
+    assert params.replace(max_steps_in_episode=7).max_timesteps == 7
+
+
+def test_an_overridden_step_is_refused(own):
+    class Doubled(type(own)):
+        def step(self, key, state, action, params=None):
+            observation, state, reward, *rest = super().step(key, state, action, params)
+            return observation, state, 2 * reward, *rest
+
+    with pytest.raises(TypeError, match=r"Doubled overrides step.*override step_env"):
+        jw.from_craftax(Doubled())
+
+
+def test_checkpoints(env, tmp_path):
+    assert_checkpoints(env, tmp_path)
 
 
 def test_unknown_name():

@@ -9,6 +9,9 @@ import pytest
 
 import jaxwrap as jw
 from tests.suites.support import (
+    QUICKLY,
+    assert_checkpoints,
+    assert_legal,
     assert_same,
     assert_says_how_to_install,
     assert_suggests,
@@ -65,10 +68,13 @@ def player(name):
 def test_steps_as_jaxmarl_does(name, length):
     first, steps, own_first, (observation, reward, dones, info) = episode = player(name)()
     assert_same(first.observation, own_first)
-    assert_same((steps.observation, steps.reward), (observation, reward))
+    shared = -1 if name == "coin_game" else None  # its own last observation is of a new game
+    assert_same(*jax.tree.map(lambda x: x[:shared], (steps.observation, observation)))
+    assert_same(steps.reward, reward)
     assert_same({name: steps.info[name] for name in info}, info)
     assert_same(steps.done, dones["__all__"])
     assert ending(episode) == ("truncated", length)
+    assert jw.make(f"jaxmarl/{name}", **OPTIONS[name]).spec.max_steps == length
     assert all(done[-1] and not done[:-1].any() for done in steps.info["agent_done"].values())
     assert not np.any(list(steps.info["agent_terminated"].values()))
 
@@ -100,6 +106,7 @@ def test_hanabi_has_its_legal_moves():
     spec = jw.make("jaxmarl/hanabi").spec
     assert spec.observation["action_mask"]["agent_1"].shape == (spec.action["agent_1"].n,)
     assert list(spec.reward) == ["agent_0", "agent_1"]
+    assert (spec.action_mask, spec.max_steps) == ("action_mask", None)
 
 
 def test_numbered_agents_get_their_actions(key):
@@ -125,6 +132,53 @@ def test_wrappers_are_refused():
 def test_mabrax_must_not_reset_itself():
     with pytest.raises(ValueError, match="auto_reset=False"), pytest.deprecated_call():
         jw.make("jaxmarl/hopper_3x1", auto_reset=True)
+
+
+def test_random_actions_are_legal():
+    env = jw.make("jaxmarl/SMAX", **OPTIONS["SMAX"] | {"max_steps": 3})
+    assert env.spec.agents == ("ally_0", "ally_1", "enemy_0")
+    assert_legal(batched_rollout(env, 6))
+
+
+@pytest.mark.parametrize("name", ["coin_game", "storm_2p"])
+def test_the_last_observation_is_of_the_game_that_ended(name, key):
+    env = jw.make(f"jaxmarl/{name}", num_inner_steps=1, num_outer_steps=1)
+    longer = jaxmarl.make(name, num_inner_steps=2, num_outer_steps=1)
+
+    def both(key):
+        state, action = env.reset(key)[0], env.sample_action(key)
+        own_action = tuple(action.values()) if 0 in action else dict(action)
+        own = longer.step_env(key, env.unwrap(state), own_action)[0]
+        return env.step(key, state, action)[1], own
+
+    step, own = jax.jit(both, compiler_options=QUICKLY)(key)
+    assert step.truncated and not step.terminated
+    assert_same(step.observation, own)
+
+
+def test_jaxnav_has_no_mask():
+    spec = jw.make("jaxmarl/jaxnav", num_agents=1, act_type="Discrete").spec
+    assert list(spec.observation) == ["agent_0"]
+    assert (spec.action_mask, spec.max_steps) == (None, 500)
+
+
+def test_an_overridden_step_is_refused():
+    class Quiet(jaxmarl.environments.SwitchRiddle):
+        def step(self, key, state, actions):
+            return *super().step(key, state, actions)[:4], {}
+
+    with pytest.raises(TypeError, match=r"Quiet overrides step.*override step_env"):
+        jw.from_jaxmarl(Quiet())
+
+
+def test_a_scenario_object_is_not_saved():
+    env = jw.make("jaxmarl/SMAX", scenario=jaxmarl.environments.smax.map_name_to_scenario("3m"))
+    with pytest.raises(ValueError, match=r"cannot save the Scenario.*@jw\.register"):
+        jw.to_config(env)
+
+
+def test_checkpoints(tmp_path):
+    assert_checkpoints(jw.make("jaxmarl/MPE_simple_v3"), tmp_path)
 
 
 def test_unknown_name():

@@ -9,6 +9,8 @@ from jumanji import wrappers
 
 import jaxwrap as jw
 from tests.suites.support import (
+    assert_checkpoints,
+    assert_legal,
     assert_same,
     assert_says_how_to_install,
     assert_suggests,
@@ -89,7 +91,12 @@ def test_spaces():
 
 def test_batched_rollout_through_a_wrapper():
     own = jumanji.make("Snake-v1", num_rows=4, num_cols=4, time_limit=3)
-    trajectory = batched_rollout(jw.from_jumanji(wrappers.Wrapper(own)), 30)
+    env = jw.from_jumanji(wrappers.Wrapper(own))
+
+    def careless(key, observation):
+        return jax.random.randint(key, (4,), 0, 4)
+
+    trajectory = batched_rollout(env, 30, jw.policy(careless))
     legal = np.take_along_axis(trajectory.observation.action_mask, trajectory.action[..., None], -1)
     assert_same(trajectory.terminated, ~legal[..., 0])
     assert_same(trajectory.truncated, legal[..., 0] & (trajectory.observation.step_count == 2))
@@ -100,6 +107,34 @@ def test_batched_rollout_through_a_wrapper():
 def test_auto_reset_is_refused():
     with pytest.raises(TypeError, match="AutoResetWrapper"):
         jw.from_jumanji(wrappers.AutoResetWrapper(jumanji.make("Snake-v1")))
+
+
+@pytest.mark.parametrize(("name", "num_steps"), [("Snake-v1", 7), ("MultiCVRP-v0", 42)])
+def test_random_actions_are_legal(name, num_steps):
+    assert_legal(batched_rollout(jw.make(f"jumanji/{name}", **OPTIONS.get(name, {})), num_steps))
+
+
+def test_multi_cvrp_has_an_action_for_the_depot_and_each_customer():
+    assert jw.make("jumanji/MultiCVRP-v0").spec.action == jw.Discrete([21, 21], dtype="int16")
+
+
+def test_the_bounds_hold_from_the_first_observation_to_the_last(key):
+    snake = jw.make("jumanji/Snake-v1", time_limit=6).spec
+    last = player("Snake-v1")(mode=-1).steps.observation.step_count[-1]
+    assert last == snake.observation.step_count.high == snake.max_steps == 6
+    tsp = jw.make("jumanji/TSP-v1")
+    jw.spaces.validate(tsp.spec.observation, tsp.reset(key)[1].observation)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("Snake-v1", 0), ("LevelBasedForaging-v0", 2), ("Cleaner-v0", 3)]
+)
+def test_agents_have_names(name, count):
+    assert jw.make(f"jumanji/{name}").spec.agents == ("agent_0", "agent_1", "agent_2")[:count]
+
+
+def test_checkpoints(tmp_path):
+    assert_checkpoints(jw.make("jumanji/Snake-v1"), tmp_path)
 
 
 def test_unknown_name():

@@ -5,6 +5,8 @@ import pytest
 
 import jaxwrap as jw
 from tests.suites.support import (
+    assert_checkpoints,
+    assert_legal,
     assert_same,
     assert_says_how_to_install,
     assert_suggests,
@@ -47,10 +49,13 @@ def test_freeways_timer_truncates():
     episode = play("minatar-freeway", 2502)
     assert episode.own_steps[2][-1]
     assert ending(episode) == ("truncated", 2501)
+    spec = jw.make("pgx/minatar-freeway").spec
+    assert (spec.max_steps, spec.agents) == (2501, ())
 
 
 def test_batched_rollout_has_the_new_games_mask():
-    trajectory = batched_rollout(jw.make("pgx/tic_tac_toe"), 20, jw.policy(legal))
+    trajectory = batched_rollout(jw.make("pgx/tic_tac_toe"), 20)
+    assert_legal(trajectory)
     assert trajectory.observation["action_mask"][1:][trajectory.done[:-1]].all()
     assert (trajectory.reward.sum(axis=-1) == 0).all() and trajectory.reward.any()
     for player in range(2):
@@ -60,6 +65,14 @@ def test_batched_rollout_has_the_new_games_mask():
 def test_options_are_refused():
     with pytest.raises(TypeError, match="from_pgx"):
         jw.make("pgx/go_9x9", size=5)
+
+
+def test_players_have_names():
+    assert jw.make("pgx/tic_tac_toe").spec.agents == ("player_0", "player_1")
+
+
+def test_checkpoints(tmp_path):
+    assert_checkpoints(jw.make("pgx/tic_tac_toe"), tmp_path)
 
 
 def test_unknown_name():

@@ -6,6 +6,8 @@ from mujoco_playground import registry, wrapper
 
 import jaxwrap as jw
 from tests.suites.support import (
+    QUICKLY,
+    assert_checkpoints,
     assert_same,
     assert_says_how_to_install,
     assert_suggests,
@@ -65,6 +67,23 @@ def test_actions_are_as_wide_as_the_simulation():
 def test_training_wrappers_are_refused(own):
     with pytest.raises(TypeError, match="BraxAutoResetWrapper"):
         jw.from_playground(wrapper.wrap_for_brax_training(own))
+
+
+def test_the_configs_action_repeat_is_played(play):
+    env = jw.make("playground/CartpoleBalance", episode_length=5, action_repeat=2)
+    start = jax.random.split(jax.random.key(0))[0]  # as in `play`
+    push = jw.policy(lambda key, observation: jnp.full(1, 0.5, jnp.float32))
+    run = jax.jit(
+        lambda: jw.rollout(env, push, start, *env.reset(start), 3)[1], compiler_options=QUICKLY
+    )
+    ours, frames = run(), play(mode=0.5).steps
+    assert_same(ours.next_observation[:2], frames.observation[1::2])
+    assert_same(ours.reward[:2], frames.reward[:4].reshape(2, 2).sum(axis=1))
+    assert ours.truncated.tolist() == [False, False, True] and env.spec.max_steps == 3
+
+
+def test_checkpoints(env, tmp_path):
+    assert_checkpoints(env, tmp_path)
 
 
 def test_unknown_name():

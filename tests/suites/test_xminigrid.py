@@ -1,3 +1,5 @@
+import json
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from xminigrid.core.constants import Tiles
 
 import jaxwrap as jw
 from tests.suites.support import (
+    assert_checkpoints,
     assert_same,
     assert_says_how_to_install,
     assert_suggests,
@@ -63,6 +66,26 @@ def test_auto_reset_is_refused():
     own, params = xminigrid.make(NAME)
     with pytest.raises(TypeError, match="GymAutoResetWrapper"):
         jw.from_xminigrid(wrappers.GymAutoResetWrapper(own), params)
+
+
+def test_the_limit_follows_the_params():
+    env = jw.make(f"xminigrid/{NAME}", max_steps=8)
+    params = jw.to_gymnax(env).default_params
+    assert env.spec.max_steps == params.max_steps_in_episode == 8
+    assert params.replace(max_steps_in_episode=3).max_steps == 3
+
+
+def test_a_params_object_comes_back_from_a_config_or_is_refused():
+    params = xminigrid.make(NAME, view_size=3)[1]
+    config = json.dumps(jw.to_config(jw.make(f"xminigrid/{NAME}", params)))
+    assert jw.from_config(json.loads(config)).default_params == params
+    name = "XLand-MiniGrid-R1-9x9"
+    with pytest.raises(ValueError, match="cannot save the RuleSet"):
+        jw.to_config(jw.make(f"xminigrid/{name}", xminigrid.make(name)[1]))
+
+
+def test_checkpoints(tmp_path):
+    assert_checkpoints(jw.make(f"xminigrid/{NAME}"), tmp_path)
 
 
 def test_unknown_name():
