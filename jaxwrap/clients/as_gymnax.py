@@ -1,6 +1,5 @@
 """A pipeline as a gymnax environment."""
 
-import dataclasses
 from typing import Any, Self
 
 import chex
@@ -11,54 +10,112 @@ from gymnax.environments import environment, spaces
 
 from jaxwrap.clients.gymnasium_spaces import translate
 from jaxwrap.core.env import Action, Params, State
+from jaxwrap.core.spec import StepLimit
+from jaxwrap.envs.limits import NEVER, episode_length
 from jaxwrap.pipeline.pipeline import Pipeline
-from jaxwrap.spaces import Discrete, Leaf
-from jaxwrap.suites.common import NEVER, with_changes
+from jaxwrap.spaces import Discrete, Leaf, sample
+from jaxwrap.suites.common import with_changes
+
+_LENGTH = "max_steps_in_episode"
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+# Neither class is a dataclass: rejax calls `asdict`, which would take the pipeline apart, and
+# gymnax's vector wrapper assigns `step` and `reset` on a copy of the env.
+@jax.tree_util.register_pytree_with_keys_class
 class GymnaxParams:
     """The innermost env's params, but with the episode length that the agent sees."""
 
-    inner: Params
-    env: Pipeline = dataclasses.field(metadata={"static": True}, repr=False)
+    def __init__(self, inner: Params, env: Pipeline):
+        self.inner, self.env = inner, env
 
     @property
-    def max_steps_in_episode(self) -> Any:
+    def max_steps_in_episode(self) -> int | jax.Array:
         """A length that no episode exceeds, or `NEVER` if none is known."""
-        limit = getattr(self.inner, "max_steps_in_episode", None)
-        for stage in self.env.stages:
-            recipe = getattr(stage, "recipe", None)
-            name, given = (recipe.name, recipe.given()) if recipe else (None, {})
-            if name == "non_episodic":
-                limit = None
-            elif name == "time_limit":
-                least = jnp.minimum if isinstance(limit, jax.Array) else min
-                limit = given["steps"] if limit is None else least(limit, given["steps"])
-            elif name == "frame_skip" and limit is not None and given["stop_when"] is None:
-                limit = -(-limit // given["skip"])
-        return NEVER if limit is None else limit
+        name = self._limit_param()
+        frames = getattr(self.inner, name) if name else None
+        if not isinstance(frames, jax.Array) and np.ndim(frames) == 0:
+            frames = episode_length(frames)
+        steps = self._step_limit().steps(frames) if name else self.env.spec.max_steps
+        return NEVER if steps is None else steps
 
     def replace(self, **changes: Any) -> Self:
-        """Change the innermost env's params."""
-        return dataclasses.replace(self, inner=with_changes(self.inner, changes))
+        """Change the innermost env's params. `max_steps_in_episode` is in the agent's steps."""
+        if _LENGTH in changes:
+            changes = self._changes_for_length(changes.pop(_LENGTH)) | changes
+        if not changes:
+            return self
+        if self.inner is None:
+            raise ValueError(f"this env has no params; give {list(changes)} to jw.make instead")
+        return type(self)(with_changes(self.inner, changes), self.env)
+
+    def _step_limit(self) -> StepLimit:
+        return self.env.spec.step_limit or StepLimit()
+
+    def _limit_param(self) -> str | None:
+        """The field of the inner params that ends episodes, if the stages let it."""
+        limit = self._step_limit()
+        name = limit.param or _LENGTH  # a user's params may follow gymnax's convention
+        return name if limit.frames_per_step and hasattr(self.inner, name) else None
+
+    def _changes_for_length(self, steps: int | jax.Array) -> dict[str, Any]:
+        name, is_own = self._limit_param(), steps == self.max_steps_in_episode
+        if not isinstance(is_own, jax.core.Tracer) and np.all(is_own):
+            return {}
+        if name is None:
+            raise ValueError(
+                "no param sets the length of these episodes; add jw.time_limit to the pipeline, "
+                "or give the suite's own limit to jw.make"
+            )
+        each = self._step_limit().frames_per_step or 1
+        if np.isscalar(steps) and np.isscalar(is_own):
+            return {name: min(steps * each, NEVER)}
+        frames = jnp.minimum(steps, NEVER // each) * each  # more would overflow
+        return {name: jnp.where(is_own, getattr(self.inner, name), frames)}
 
     def __getattr__(self, name: str) -> Any:
         if name == "inner" or name.startswith("_"):  # copy and pickle ask before `inner` is set
             raise AttributeError(name)
         return getattr(self.inner, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("inner", "env"):
+            raise AttributeError(f"params are immutable; use params.replace({name}=...)")
+        super().__setattr__(name, value)
 
-@dataclasses.dataclass(frozen=True)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GymnaxParams) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.inner, self.env))
+
+    def __repr__(self) -> str:
+        return f"GymnaxParams(inner={self.inner!r})"
+
+    def tree_flatten_with_keys(self) -> tuple[list, Pipeline]:
+        return [(jax.tree_util.GetAttrKey("inner"), self.inner)], self.env
+
+    @classmethod
+    def tree_unflatten(cls, env: Pipeline, children: tuple[Params]) -> Self:
+        return cls(*children, env)
+
+
 class GymnaxEnv(environment.Environment):
     """What `to_gymnax` returns. Its spaces are those of the default params."""
 
-    env: Pipeline
-    legacy: bool
+    def __init__(self, env: Pipeline, legacy: bool):
+        self.env, self.legacy = env, legacy
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GymnaxEnv) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.env, self.legacy))
+
+    def __repr__(self) -> str:
+        return f"GymnaxEnv(env={self.env!r}, legacy={self.legacy})"
 
     @property
-    def default_params(self) -> Any:
+    def default_params(self) -> GymnaxParams:
         return GymnaxParams(self.env.default_params, self.env)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Any, State]:
@@ -92,6 +149,17 @@ class GymnaxEnv(environment.Environment):
         return sum(getattr(leaf, "n", int(np.prod(leaf.shape))) for leaf in leaves)
 
 
+class _IntegerBox(spaces.Box):
+    """gymnax's own `sample` cuts a float down, and so never draws the upper bound."""
+
+    def __init__(self, low: chex.Numeric, high: chex.Numeric, leaf: Leaf):
+        super().__init__(low, high, leaf.shape, leaf.dtype)
+        self._leaf = leaf
+
+    def sample(self, key: chex.PRNGKey) -> jax.Array:
+        return sample(self._leaf, key)
+
+
 def _inner(params: Params) -> Params:
     return params.inner if isinstance(params, GymnaxParams) else params
 
@@ -101,4 +169,6 @@ def _leaf(leaf: Leaf) -> spaces.Space:
         return spaces.Discrete(leaf.n)
     # Plain numbers where they will do, since trainers put bounds in static fields.
     low, high = (b.item() if b.size == 1 else jnp.broadcast_to(b, leaf.shape) for b in leaf.bounds)
-    return spaces.Box(low, high, leaf.shape, leaf.dtype)
+    if leaf.is_continuous:
+        return spaces.Box(low, high, leaf.shape, leaf.dtype)
+    return _IntegerBox(low, high, leaf)

@@ -11,10 +11,17 @@ import numpy as np
 import pytest
 import rejax
 from gymnax.environments import environment, spaces
+from gymnax.wrappers.gym import GymnaxToVectorGymWrapper
 from gymnax.wrappers.purerl import LogWrapper
 
 import jaxwrap as jw
-from jaxwrap.suites.common import NEVER
+from jaxwrap.envs.arm import ArmParams
+from jaxwrap.envs.limits import NEVER
+
+
+@jw.register
+def short_episodes():
+    return jw.time_limit(30)
 
 
 def play(env, key, params, num_steps=40):
@@ -102,6 +109,7 @@ def test_spaces_are_gymnax_classes(key):
         (lambda: [], 100),
         (lambda: [jw.time_limit(30)], 30),
         (lambda: [jw.time_limit(300)], 100),
+        (lambda: [short_episodes()], 30),
         (lambda: [jw.frame_skip(3)], 34),
         (lambda: [jw.time_limit(10), jw.frame_skip(4)], 3),
         (lambda: [jw.frame_skip(4), jw.time_limit(10)], 10),
@@ -134,6 +142,55 @@ def test_changed_and_traced_params_reach_the_inner_env(key):
     assert env.default_params.force_mag == 10
     with pytest.raises(ValueError, match="did you mean force_mag"):
         env.default_params.replace(force=1.0)
+
+
+def test_a_new_length_is_in_the_agents_steps(key):
+    arm = jw.make("PlanarArm", {"max_steps_in_episode": 10}, camera=None)
+    env = jw.to_gymnax(jw.pipe(arm, jw.frame_skip(4)))
+    params = env.default_params
+    assert params.replace(max_steps_in_episode=params.max_steps_in_episode) == params
+    longer = params.replace(max_steps_in_episode=5)
+    assert longer.max_steps_in_episode == 5
+    assert (play(env, key, longer, 6)[3].argmax(axis=1) == 4).all()
+    traced = jax.vmap(lambda n: params.replace(max_steps_in_episode=n).inner)(jnp.array([3, 5]))
+    assert traced.max_steps_in_episode.tolist() == [10, 20]
+
+
+@pytest.mark.parametrize("default_params", [None, ArmParams(max_steps_in_episode=12)])
+def test_a_users_env_states_its_length_in_the_spec_or_the_params(default_params):
+    class Still(jw.Env):
+        spec = jw.Spec(jw.Box(), jw.Box(), max_steps=None if default_params else 12)
+
+        def reset(self, key, params=None):
+            return 0.0, jw.TimeStep(0.0)
+
+        def step(self, key, state, action, params=None):
+            return self.reset(key)
+
+    env = Still()
+    env.default_params = default_params
+    params = jw.to_gymnax(jw.pipe(env, jw.frame_skip(4))).default_params
+    assert params.max_steps_in_episode == 3 and params.replace(max_steps_in_episode=3) == params
+
+
+def test_a_length_that_no_param_sets_is_refused():
+    params = jw.to_gymnax(jw.pipe(jw.make("CartPole-v1"), jw.non_episodic())).default_params
+    with pytest.raises(ValueError, match=r"add jw\.time_limit"):
+        params.replace(max_steps_in_episode=5)
+
+
+def test_gymnaxs_vector_wrapper_takes_it():
+    env = jw.to_gymnax(jw.pipe(jw.make("CartPole-v1"), jw.time_limit(1)))
+    batch = GymnaxToVectorGymWrapper(env, 3)
+    batch.reset(seed=0)
+    observations, _, _, truncated, _ = batch.step(batch.action_space.sample())
+    assert observations.shape == (3, 4) and truncated.all()
+
+
+def test_several_discrete_actions_are_sampled_in_full(key):
+    env = jw.to_gymnax(jw.pipe(jw.make("Pendulum-v1"), jw.discretize_action(3, multidiscrete=True)))
+    actions = jax.vmap(env.action_space().sample)(jax.random.split(key, 50))
+    assert actions.shape == (50, 1) and set(actions.ravel().tolist()) == {0, 1, 2}
 
 
 def test_rejax_learns_cartpole(default_config):
