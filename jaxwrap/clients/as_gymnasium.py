@@ -1,6 +1,5 @@
 """A pipeline as a Gymnasium environment, and a transform as a Gymnasium wrapper."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,21 +9,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from jaxwrap.clients.gymnasium_spaces import (
-    from_gymnasium_space,
-    to_gymnasium_space,
-    to_host,
-    to_numpy,
-)
+from jaxwrap.clients.gymnasium_spaces import to_gymnasium_space, to_host, to_numpy
+from jaxwrap.clients.host_transform import HostTransform
 from jaxwrap.core.env import Action, State, TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
-from jaxwrap.core.transformed import Memory, TypedTransform
-from jaxwrap.pipeline.inputs import screened_action
+from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.pipeline import Pipeline
-from jaxwrap.spaces import Leaf, Space, placeholder
-from jaxwrap.spaces.sampling import typed_key
-from jaxwrap.spaces.values import coerce
+from jaxwrap.spaces import Leaf, Space
+from jaxwrap.stages.normalize import statistics as statistics_of
 
 
 class _Driver:
@@ -45,8 +38,13 @@ class _Driver:
                 f"reset takes no options, got {list(options)}; "
                 "configure the env with jw.make(name, params=...)"
             )
-        self.state, step = self.pipeline.reset(_key(self.np_random), statistics=self.statistics)
+        self.state, step = self.pipeline.reset(_key(self.np_random), statistics=self._current())
         return step
+
+    def _current(self) -> Mapping | None:
+        """The statistics so far. They outlive a reset, as those of Gymnasium's wrappers do."""
+        is_kept = any(stage.starting_from({}) is not stage for stage in self.pipeline.stages)
+        return statistics_of(self.state) if is_kept and self.state is not None else self.statistics
 
     def _step(self, action: Action) -> TimeStep:
         if self.state is None:
@@ -119,15 +117,13 @@ class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs)
             )
         gymnasium.utils.RecordConstructorArgs.__init__(self, transform=transform, info=info)
         super().__init__(env)
-        observation, action = map(from_gymnasium_space, (env.observation_space, env.action_space))
         try:
-            self._bound = TypedTransform(transform, Spec(observation, action, info=info or {}))
+            self._transform = HostTransform(transform, env, info or {})
         except KeyError as error:
             error.add_note("To read an entry of info, declare it, as in info={'lives': jw.Box()}.")
             raise
-        _require_one_reward(self._bound.outer)
-        self.observation_space = to_gymnasium_space(self._bound.outer.observation)
-        self.action_space = to_gymnasium_space(self._bound.outer.action)
+        _require_one_reward(self._transform.outer)
+        self.observation_space, self.action_space = self._transform.agent_spaces(env)
         # A generator of its own leaves the env's draws as they were.
         self._rng = np.random.default_rng()
         self._memory: Memory = None
@@ -137,43 +133,17 @@ class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs)
         observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        first = self._inner_step(observation, 0.0, False, False, self._blank_info() | info)
-        self._memory, step = _run("start", self._bound, _key(self._rng), first)
+        self._memory, step = self._transform.start(_key(self._rng), observation, info)
         self._started = True
         return to_numpy(self.observation_space, step.observation), info | to_host(step.info)
 
     def step(self, action: Action) -> tuple[Any, float, bool, bool, dict]:
         if not self._started:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        action = screened_action(self._bound.outer, action)
-        action = coerce(self._bound.outer.action, action, path="action")
-        memory, action = _run("act", self._bound, _key(self._rng), self._memory, action)
-        result = self.env.step(to_numpy(self.env.action_space, action))
-        inner = self._inner_step(*result)
-        self._memory, step = _run("observe", self._bound, _key(self._rng), memory, inner)
-        return _five(self.observation_space, step, result[-1])
-
-    def _blank_info(self) -> dict:
-        """Many envs report nothing at a reset."""
-        return placeholder(self._bound.inner.info)
-
-    def _inner_step(
-        self, observation: Any, reward: Any, terminated: bool, truncated: bool, info: dict
-    ) -> TimeStep:
-        spec = self._bound.inner
-        declared = {name: info[name] for name in spec.info if name in info}
-        return TimeStep(
-            coerce(spec.observation, observation, path="observation"),
-            np.float32(reward),
-            np.bool_(terminated),
-            np.bool_(truncated),
-            coerce(spec.info, declared, path="info"),
-        )
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(method: str, bound: TypedTransform, key: np.ndarray, *args: Any) -> Any:
-    return getattr(bound, method)(typed_key(key), *args)
+        memory, action = self._transform.act(_key(self._rng), self._memory, action)
+        inner = TimeStep(*self.env.step(action))
+        self._memory, step = self._transform.observe(_key(self._rng), memory, inner)
+        return _five(self.observation_space, step, inner.info)
 
 
 def _key(rng: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Environments and transforms, out: for trainers and simulators that expect another interface."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import blame
@@ -11,8 +11,12 @@ from jaxwrap.spaces import Space
 from jaxwrap.stages.autoreset import autoreset
 from jaxwrap.suites.common import require
 
+if TYPE_CHECKING:
+    import gymnasium
+    from gymnax.environments.environment import Environment
 
-def to_gymnax(env: Env, legacy: bool = False) -> Any:
+
+def to_gymnax(env: Env, legacy: bool = False) -> "Environment":
     """One auto-resetting gymnax env. `legacy` gives the five-value step that rejax expects.
 
     Under the trainer's own `vmap`, only the environments that finished compute a reset.
@@ -34,10 +38,12 @@ def to_gymnax(env: Env, legacy: bool = False) -> Any:
     return GymnaxEnv(env if env.autoresets else pipe(env, autoreset()), legacy)
 
 
-def to_gymnasium(env: Env, *, statistics: Mapping | None = None) -> Any:
+def to_gymnasium(
+    env: Env, *, statistics: Mapping | None = None
+) -> "gymnasium.Env | gymnasium.vector.VectorEnv":
     """A `gymnasium.Env`, or for a batch a `VectorEnv` that resets in the same step.
 
-    Each `reset` starts the running statistics from `statistics`.
+    The running statistics start from `statistics`, and go on across resets.
 
     >>> env = jw.to_gymnasium(jw.make("CartPole-v1"))
     >>> observation, info = env.reset(seed=0)
@@ -52,10 +58,13 @@ def to_gymnasium(env: Env, *, statistics: Mapping | None = None) -> Any:
         return (GymnasiumEnv if env.num_envs is None else GymnasiumVectorEnv)(env, statistics)
 
 
-def wrap_gymnasium(gym_env: Any, transform: Transform, *, info: Space = None) -> Any:
+def wrap_gymnasium(
+    gym_env: "gymnasium.Env", transform: Transform, *, info: Space = None
+) -> "gymnasium.Wrapper":
     """A Gymnasium env seen through a transform, which runs jitted, with NumPy in and out.
 
-    `info` is the space of the entries that the transform reads. The others pass by untouched.
+    `info` is the space of the entries that the transform reads. The others pass by untouched, as
+    do the fields and actions that it leaves alone, in the env's own dtypes.
 
     >>> import gymnasium
     >>> env = jw.wrap_gymnasium(gymnasium.make("CartPole-v1"), jw.frame_stack(3))

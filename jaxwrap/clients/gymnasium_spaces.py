@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -11,8 +11,11 @@ from jaxwrap.spaces import Box, Discrete, Leaf, Space
 from jaxwrap.spaces.values import children
 from jaxwrap.suites.common import require
 
+if TYPE_CHECKING:
+    import gymnasium
 
-def to_gymnasium_space(space: Space) -> Any:
+
+def to_gymnasium_space(space: Space) -> "gymnasium.Space":
     """A space in Gymnasium's classes. A named tuple or a dataclass becomes a `Dict`.
 
     >>> jw.to_gymnasium_space({"gear": jw.Discrete(3, start=-1), "speed": jw.Box(0, 1, (2,))})
@@ -32,20 +35,28 @@ def to_gymnasium_space(space: Space) -> Any:
     return translate(space, convert, spaces.Dict, spaces.Tuple)
 
 
-def from_gymnasium_space(space: Any) -> Space:
+def from_gymnasium_space(space: "gymnasium.Space") -> Space:
     """A Gymnasium space. A `Dict` whose keys are not sorted becomes an `OrderedDict`.
 
     >>> from gymnasium import spaces
     >>> jw.from_gymnasium_space(spaces.Tuple([spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(3)]))
     (Discrete([2, 5], (2,)), Box(0, 1, (3,), int8))
     """
+    return jax.tree.map(_from_gymnasium_leaf, as_tree(space))
+
+
+def as_tree(space: "gymnasium.Space") -> Any:
+    """A Gymnasium space with plain containers in the place of `Dict` and `Tuple`."""
     spaces = require("gymnasium.spaces", "gymnasium")
     if isinstance(space, spaces.Dict):
-        parts = {name: from_gymnasium_space(part) for name, part in space.items()}
+        parts = {name: as_tree(part) for name, part in space.items()}
         is_sorted = all(isinstance(name, str) for name in parts) and list(parts) == sorted(parts)
         return parts if is_sorted else OrderedDict(parts)
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(from_gymnasium_space, space))
+    return tuple(map(as_tree, space)) if isinstance(space, spaces.Tuple) else space
+
+
+def _from_gymnasium_leaf(space: Any) -> Leaf:
+    spaces = require("gymnasium.spaces", "gymnasium")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         n = space.nvec if space.shape else space.n
         # Each library's default dtype stands for the other's.

@@ -1,4 +1,6 @@
 import copy
+import gc
+import weakref
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -251,3 +253,101 @@ def test_a_trained_pipelines_preprocessing_comes_out_the_same(key):
     batch.reset(seed=0)
     batch.step(np.asarray(steps.action[0]))
     chex.assert_trees_all_equal(jw.statistics(batch.state), statistics)
+
+
+def test_running_statistics_outlive_a_reset():
+    env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(2), jw.normalize_observation())
+    batch = jw.to_gymnasium(env)
+    batch.reset(seed=0)
+    batch.step(np.zeros(2, int))
+    batch.reset(seed=0)
+    assert jw.statistics(batch.state)["normalize_observation"]["observation"].count[0] == 6
+
+
+BIG, NOW = 2**33 + 5, 1.7e9 + 0.001
+
+
+class Logger(gymnasium.Env):
+    """Has values that 32 bits do not hold, and keeps the action that it got."""
+
+    observation_space = spaces.Dict(
+        id=spaces.Box(0, 2**40, (1,), np.int64),
+        time=spaces.Box(0, 1e300, (1,), float),
+        x=spaces.Box(-1, 1, (1,), float),
+    )
+    action_space = spaces.Dict(
+        force=spaces.Box(-0.1, 0.1, (2,), float),
+        stamp=spaces.Box(0, np.inf, (1,), float),
+        ticket=spaces.Box(0, 2**40, (1,), np.int64),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return {"id": np.array([BIG]), "time": np.array([NOW]), "x": np.array([0.5])}, {}
+
+    def step(self, action):
+        self.got = action
+        return self.reset()[0], 0.1, False, False, {"serial": BIG}
+
+
+def logged(env, force=(0.0, 0.0)):
+    return env.step({"force": np.array(force), "stamp": [NOW], "ticket": [BIG]})
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [
+        lambda: jw.frame_stack(2, fields="x"),
+        lambda: jw.map_observation(lambda x: 2 * x, fields="x"),
+    ],
+)
+def test_what_no_stage_touches_passes_as_it_came(stack, default_config):
+    transform = jw.chain(stack(), jw.rename({"id": "name"}), jw.rescale_action(fields="force"))
+    env = jw.wrap_gymnasium(Logger(), transform, info={"serial": jw.Box(dtype=int)})
+    first, _ = env.reset()
+    observation, reward, _, _, info = logged(env)
+    for seen in first, observation:
+        assert seen in env.observation_space
+        assert (seen["name"].tolist(), seen["time"].tolist()) == ([BIG], [NOW])
+    assert (reward, info["serial"]) == (0.1, BIG)
+    assert (env.env.got["ticket"].tolist(), env.env.got["stamp"].tolist()) == ([BIG], [NOW])
+    assert env.action_space["ticket"] == Logger.action_space["ticket"]
+
+
+def test_a_value_that_does_not_fit_is_refused_only_where_it_is_used(default_config):
+    with pytest.raises(ValueError, match=f"'observation/id': {BIG} does not fit int32; leave"):
+        jw.wrap_gymnasium(Logger(), jw.delay_observation(1)).reset()
+    env = jw.wrap_gymnasium(Logger(), jw.chain(jw.select("x"), jw.delay_action(1)))
+    assert env.reset()[0] == {"x": 0.5}
+    with pytest.raises(ValueError, match=f"'action/ticket': {BIG} does not fit int32"):
+        logged(env)
+
+
+def test_a_cast_to_32_bits_is_made(default_config):
+    env = jw.wrap_gymnasium(Logger(), jw.cast_observation("float32", fields="x"))
+    observation, _ = env.reset()
+    assert (observation["x"].dtype, observation["time"].dtype) == (np.float32, np.float64)
+
+
+@pytest.mark.parametrize("stage", [jw.clip_action, jw.rescale_action])
+def test_the_agents_extremes_are_inside_the_envs_own_space(stage, default_config):
+    env = jw.wrap_gymnasium(Logger(), stage(fields="force"))
+    env.reset()
+    logged(env, (env.action_space["force"].low[0], env.action_space["force"].high[1]))
+    assert env.env.got["force"].tolist() == [-0.1, 0.1]
+
+
+def test_a_wrapper_runs_the_values_that_it_was_built_from_and_then_lets_go():
+    class Gain:
+        value = 2.0
+
+        def __call__(self, spec, key, memory, step):
+            return memory, step.replace(reward=self.value * step.reward)
+
+    gain = Gain()
+    env, alive = jw.wrap_gymnasium(Robot(), jw.Transform(obs_fn=gain)), weakref.ref(gain)
+    gain.value = 5.0
+    env.reset()
+    assert env.step(np.zeros(2))[1] == 6
+    del env, gain
+    gc.collect()
+    assert alive() is None
