@@ -96,6 +96,13 @@ def test_a_gif_holds_the_frames():
     assert_same(last, trajectory.observation["camera"][-1, 0])
 
 
+def test_a_gif_shows_several_fields_side_by_side():
+    dark, light = np.full((2, 8, 6), 10, np.uint8), np.full((2, 5, 7), 250, np.uint8)
+    trajectory = jw.Trajectory({"a": dark, "b": light}, done=np.zeros(2, bool))
+    frame = np.asarray(Image.open(io.BytesIO(jw.gif(trajectory, ["a", "b"]).data)).convert("L"))
+    assert_same((frame[:, :6], frame[:5, -7:]), (dark[0], light[0]))
+
+
 def test_numpy_data_is_drawn(tmp_path):
     observation = {"depth": np.linspace(2, 3, 192).reshape(3, 8, 8), "x": np.ones((3, 20))}
     trajectory = jw.Trajectory(observation, done=np.zeros(3, bool))

@@ -5,8 +5,10 @@ import dataclasses
 import io
 import os
 import pathlib
+from collections.abc import Iterator, Sequence
 
 import jax
+import numpy as np
 
 from jaxwrap.core.errors import blame
 from jaxwrap.plot.frames import IMAGE, as_rgb, black_and_white, one_env, space_of_steps
@@ -32,7 +34,7 @@ class Gif:
 
 
 def gif(trajectory: Trajectory, field: Fields = None, *, env: int = 0, fps: float = 20) -> Gif:
-    """One env's images as a GIF. `field` picks among several; the default is the first.
+    """One env's images as a GIF. Several fields go side by side; the default is the first.
 
     >>> arm = jw.pipe(jw.make("PlanarArm"), jw.autoreset())
     >>> jw.gif(jw.rollout(arm, None, key, *arm.reset(key), 10)[1]).data[:3]
@@ -45,10 +47,24 @@ def gif(trajectory: Trajectory, field: Fields = None, *, env: int = 0, fps: floa
         observation = one_env(trajectory, env).observation
         if observation is None:
             raise ValueError('the trajectory has no "observation"; add it to rollout\'s keep')
-        chosen = resolve(space_of_steps(observation), field, IMAGE)[0]
-    frames = jax.tree.leaves(observation)[chosen.position]
-    black, white = black_and_white(frames)
-    first, *rest = (pillow.fromarray(as_rgb(frame, black, white)) for frame in frames)
+        chosen = resolve(space_of_steps(observation), field, IMAGE)
+    leaves = jax.tree.leaves(observation)
+    films = [leaves[each.position] for each in (chosen[:1] if field is None else chosen)]
+    first, *rest = (pillow.fromarray(_side_by_side(row)) for row in zip(*map(_in_rgb, films)))
     file = io.BytesIO()
     first.save(file, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
     return Gif(file.getvalue())
+
+
+def _in_rgb(frames: np.ndarray) -> Iterator[np.ndarray]:
+    black, white = black_and_white(frames)
+    return (as_rgb(frame, black, white) for frame in frames)
+
+
+def _side_by_side(images: Sequence[np.ndarray]) -> np.ndarray:
+    height, gap = max(map(len, images)), 2
+    padded = [
+        np.pad(image, [(0, height - len(image)), (0, gap), (0, 0)], constant_values=217)
+        for image in images
+    ]
+    return np.concatenate(padded, axis=1)[:, :-gap]
