@@ -7,6 +7,8 @@ import jax
 from jax.extend.core import Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxwrap._compiler.tracing import jaxpr_of
+
 
 class Traced:
     """A function of one pytree, traced once, to be asked about and then called."""
@@ -14,24 +16,49 @@ class Traced:
     def __init__(self, fn: Callable[[Any], Any], inputs: Any):
         self._traced, self.output_types = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(inputs)
         self._inputs, self._outputs = map(jax.tree.structure, (inputs, self.output_types))
+        self.sources = _sources(jaxpr_of(self._traced))
+        """For each leaf of the outputs, the leaf of the inputs that it is, or `None`."""
 
     def __call__(self, inputs: Any) -> Any:
         results = jaxpr_as_fun(self._traced)(*jax.tree.leaves(inputs))
         return jax.tree.unflatten(self._outputs, results)
 
+    def inputs_behind(self, outputs: list[bool]) -> list[bool]:
+        """For each leaf of the inputs, whether any of the marked outputs depends on it."""
+        return dce_jaxpr(jaxpr_of(self._traced), outputs)[1]
+
     def reads(self, choose: Callable[[Any], Any]) -> Any:
         """For each input, whether the part `choose(outputs)` depends on it."""
-        positions = range(len(self._traced.out_avals))
+        positions = range(len(self.sources))
         chosen = set(jax.tree.leaves(choose(jax.tree.unflatten(self._outputs, positions))))
-        _, used = dce_jaxpr(self._traced.jaxpr, [position in chosen for position in positions])
+        used = self.inputs_behind([position in chosen for position in positions])
         return jax.tree.unflatten(self._inputs, used)
 
     def forwarded(self, labels: Any, computed: Any) -> Any:
         """For each output, the label of the input that it is, or else `computed`."""
-        jaxpr = self._traced.jaxpr
-        known = dict(zip(jaxpr.invars, jax.tree.leaves(labels), strict=True))
-        found = [
-            computed if isinstance(atom, Literal) else known.get(atom, computed)
-            for atom in jaxpr.outvars
-        ]
+        own = jax.tree.leaves(labels)
+        found = [computed if source is None else own[source] for source in self.sources]
         return jax.tree.unflatten(self._outputs, found)
+
+
+def reads(fn: Callable[..., Any], **inputs: Any) -> set[str]:
+    """The names of the inputs that `fn`'s result depends on."""
+    flags = Traced(lambda inputs: fn(**inputs), inputs).reads(lambda outputs: outputs)
+    return {name for name, flag in flags.items() if any(jax.tree.leaves(flag))}
+
+
+def _sources(jaxpr: Any) -> list[int | None]:
+    known: dict[Any, int | None] = {variable: i for i, variable in enumerate(jaxpr.invars)}
+
+    def source(variable: Any) -> int | None:
+        return None if isinstance(variable, Literal) else known.get(variable)
+
+    for equation in jaxpr.eqns:
+        name, inputs, outputs = equation.primitive.name, equation.invars, equation.outvars
+        if name == "jit":
+            for output, index in zip(outputs, _sources(equation.params["jaxpr"])):
+                known[output] = None if index is None else source(inputs[index])
+        elif name in ("convert_element_type", "copy", "stop_gradient"):
+            is_same = inputs[0].aval.dtype == outputs[0].aval.dtype
+            known[outputs[0]] = source(inputs[0]) if is_same else None
+    return list(map(source, jaxpr.outvars))

@@ -12,6 +12,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from jaxwrap._compiler.tracing import jaxpr_of
+
 
 class Body(NamedTuple):
     """A jaxpr that takes its constants as its first inputs, and so does not keep them alive."""
@@ -39,7 +41,7 @@ def bodies(equation: JaxprEqn) -> Sequence[Any]:
         found = (params["jaxpr"],)
     else:
         return ()
-    return () if any(body.consts for body in found) else [body.jaxpr for body in found]
+    return () if any(body.consts for body in found) else list(map(jaxpr_of, found))
 
 
 def numbers(body: Body) -> Iterator[Literal]:

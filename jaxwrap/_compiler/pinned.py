@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from jaxwrap._compiler import hints
+from jaxwrap._compiler.constants import unshare
 from jaxwrap._compiler.structure import structure
 
 
@@ -90,12 +91,13 @@ class Pinned:
     def _trace(self, args: tuple) -> tuple[ClosedJaxpr, Any]:
         # A new function each time, or JAX would answer from its cache.
         traced, shapes = jax.make_jaxpr(lambda *args: self._fn(*args), return_shape=True)(*args)
-        return traced.replace(consts=list(map(_unshared, traced.consts))), jax.tree.structure(
+        unshare(traced)
+        return traced.replace(consts=list(map(_own_copy, traced.consts))), jax.tree.structure(
             shapes
         )
 
 
-def _unshared(constant: Any) -> Any:
+def _own_copy(constant: Any) -> Any:
     """A NumPy array can be written to later, so it is copied."""
     if isinstance(constant, jax.Array | jax.Ref):
         return constant

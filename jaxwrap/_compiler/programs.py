@@ -4,21 +4,20 @@ Equal programs can share compiled code, since the values are passed to it as arg
 """
 
 import types
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, find_top_trace, jaxprs_in_params
+from jax.extend.core import find_top_trace, jaxprs_in_params
 
 from jaxwrap._compiler import numbers
+from jaxwrap._compiler.constants import unshare
 from jaxwrap._compiler.structure import outline
+from jaxwrap._compiler.tracing import jaxpr_of
 
 # The parameters that hold the rules of a `custom_jvp` or a `custom_vjp`.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
-
-_RELEASED: weakref.WeakSet = weakref.WeakSet()
 
 
 class Values(NamedTuple):
@@ -67,36 +66,13 @@ class Program:
 def trace(fn: Callable[..., Any], *args: Any) -> tuple[Program, Values]:
     # A new function each time, or JAX would answer from its cache.
     traced, output_types = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
-    jaxpr = traced.jaxpr
+    jaxpr = jaxpr_of(traced)
     body = numbers.Body([*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars)
-    _release_conversions(body)
+    unshare(body)
     # A copy, since the caller may write to a NumPy array while the program is still running.
     arrays = [x if isinstance(x, jax.Array | jax.Ref) else np.array(x) for x in traced.consts]
     values = Values(arrays, numbers.packed(list(numbers.numbers(body))))
     return Program(body, jax.tree.structure(args), output_types), values
-
-
-def _release_conversions(body: Any) -> None:
-    """Put copies in the place of the float32 forms that JAX made of float64 NumPy arrays.
-
-    JAX reuses such a form for as long as anyone holds it, even if the array was written to.
-    So a program that was kept with one would hide the change from every later trace.
-    """
-
-    def released(x: Any) -> Any:
-        return x.copy() if isinstance(x, np.ndarray) and weakref.getweakrefcount(x) else x
-
-    for atoms in body.outvars, *(equation.invars for equation in body.eqns):
-        for atom in atoms:
-            if isinstance(atom, Literal):
-                atom.val = released(atom.val)
-    for value in (value for equation in body.eqns for value in equation.params.values()):
-        for inner in value if isinstance(value, tuple) else (value,):
-            if isinstance(inner, Jaxpr | ClosedJaxpr) and inner not in _RELEASED:
-                _RELEASED.add(inner)
-                if consts := getattr(inner, "consts", None):
-                    consts[:] = map(released, consts)
-                _release_conversions(getattr(inner, "jaxpr", inner))
 
 
 def _may_be_differentiated() -> bool:

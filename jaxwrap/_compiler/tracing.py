@@ -1,12 +1,11 @@
 """Questions about a function that tracing can answer without running it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxwrap.spaces import Space
 
@@ -41,14 +40,6 @@ def without_constants(traced: ClosedJaxpr) -> Jaxpr:
 def run(jaxpr: Jaxpr, inputs: Sequence) -> list:
     """The results of a jaxpr without constants."""
     return jax.core.eval_jaxpr(jaxpr, [], *inputs)
-
-
-def reads(fn: Callable[..., Any], **inputs: Any) -> set[str]:
-    """The names of the inputs that `fn`'s result depends on."""
-    traced = jax.make_jaxpr(lambda inputs: fn(**inputs))(inputs)
-    _, used = dce_jaxpr(jaxpr_of(traced), True)
-    flags = jax.tree.unflatten(jax.tree.structure(inputs), used)
-    return {name for name, flag in flags.items() if any(jax.tree.leaves(flag))}
 
 
 def equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from jaxwrap._compiler.forwarding import Forwarding
+from jaxwrap._compiler.dependence import Traced
 from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.clients.gymnasium_spaces import (
     as_tree,
@@ -134,9 +134,9 @@ class _Call:
         self.takes, self._gives = takes, jax.tree.structure(gives)
         self._jitted = jax.jit(lambda key, *args: fn(typed_key(key), *args))
         # The value goes first both ways, so that its leaves are numbered from zero.
-        self._trace = Forwarding(
-            lambda value, key, memory: fn(key, memory, value)[::-1],
-            *(abstract(takes), abstract_key(), memory),
+        self._trace = Traced(
+            lambda inputs: fn(*inputs[1:], inputs[0])[::-1],
+            (abstract(takes), abstract_key(), memory),
         )
         inputs, outputs = jax.tree.leaves(takes), jax.tree.leaves(gives)
         self.bypass = {

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxwrap._compiler import tracing
+from jaxwrap._compiler.dependence import reads
 from jaxwrap._compiler.pinned import Pinned
 from jaxwrap.core.env import Action, Env, Observation, Params, TimeStep, blank_step
 from jaxwrap.core.errors import NeedsSingleEnv
@@ -93,7 +94,7 @@ class TypedTransform:
             memory, first = self.start(jax.random.key(0), blank_step(self.inner).replace(info=info))
             return memory, first.observation
 
-        return bool(tracing.reads(begin, info=tracing.abstract(self.inner.info)))
+        return bool(reads(begin, info=tracing.abstract(self.inner.info)))
 
     def require_unchanged(self) -> None:
         for pinned in self._pins:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.run.rollout import Trajectory
+from jaxwrap.run.trajectory import Trajectory
 from jaxwrap.spaces import Space, infer
 from jaxwrap.spaces.images import IMAGE as IMAGE
 

@@ -15,11 +15,12 @@ from jaxwrap.core import options
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import blame
 from jaxwrap.pipeline.pipe import pipe
-from jaxwrap.plot.frames import IMAGE, as_rgb, black_and_white, one_env, space_of_steps
+from jaxwrap.plot.frames import as_rgb, black_and_white, one_env, space_of_steps
 from jaxwrap.plot.taps import observe_stages
-from jaxwrap.run.rollout import Trajectory
+from jaxwrap.run.trajectory import Trajectory
 from jaxwrap.spaces import Leaf, Space
 from jaxwrap.spaces.fields import Field, Fields, resolve
+from jaxwrap.spaces.images import IMAGE
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.suites.common import require
 from jaxwrap.tree import named_leaves

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 
 from jaxwrap.core.errors import blame
-from jaxwrap.plot.frames import IMAGE, as_rgb, black_and_white, one_env, space_of_steps
-from jaxwrap.run.rollout import Trajectory
+from jaxwrap.plot.frames import as_rgb, black_and_white, one_env, space_of_steps
+from jaxwrap.run.trajectory import Trajectory
 from jaxwrap.spaces.fields import Fields, resolve
+from jaxwrap.spaces.images import IMAGE
 from jaxwrap.suites.common import require
 
 _STYLE = "height: 200px; max-width: 100%; object-fit: contain; image-rendering: pixelated"

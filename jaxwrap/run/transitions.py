@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap._compiler import tracing
-from jaxwrap._compiler.dependence import Traced
+from jaxwrap._compiler.dependence import Traced, reads
 from jaxwrap.core.env import TimeStep, blank_step
 from jaxwrap.core.transformed import Memory, TypedTransform
 
@@ -56,7 +56,7 @@ def looks_back(typed: TypedTransform) -> bool:
         whole = step_without_observation.replace(observation=step.observation)
         return typed.observe(jax.random.key(0), typed.types.state, whole)[1].observation
 
-    return bool(tracing.reads(observation, step_without_observation=step))
+    return bool(reads(observation, step_without_observation=step))
 
 
 def entries_that_follow_done(typed: TypedTransform) -> set[str]:

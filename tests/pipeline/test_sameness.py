@@ -127,12 +127,23 @@ def test_a_sweep_over_a_config_runs_each_value_however_late(name):
     assert [paid(jw.freeze(env), statistics=statistics) for env in envs] == [1, 2]
 
 
-def test_an_edit_in_place_changes_no_pipeline():
-    table = np.float32([1, 2])
-    env = jw.pipe(Slotted(1.0), jw.map_reward(lambda r: jnp.asarray(table)[r.astype(int)]))
-    table[:] = 0
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table, r: jnp.asarray(table)[r.astype(int)],
+        lambda table, r: (r * table)[1],
+        lambda table, r: jax.jit(lambda r: r * table)(r)[1],
+        lambda table, r: r * table[1, ...],
+    ],
+)
+def test_an_edit_in_place_reaches_only_later_pipelines(read, dtype):
+    table = np.array([1, 2], dtype)
+    before = jw.pipe(Slotted(1.0), jw.map_reward(functools.partial(read, table)))
+    table[:] = 5
+    after = jw.pipe(Slotted(1.0), jw.map_reward(functools.partial(read, table)))
     jax.clear_caches()
-    assert paid(env) == 2
+    assert [paid(before), paid(after)] == [2, 5]
 
 
 def test_a_trace_that_would_see_a_changed_value_is_refused():
