@@ -21,11 +21,16 @@ class Body(NamedTuple):
     outvars: list
 
 
-def is_number(atom: Any) -> bool:
+def is_number(atom: Any, user: JaxprEqn | None = None) -> bool:
+    """Whether this operand of `user`, or this output, is passed as an argument."""
     if not isinstance(atom, Literal) or isinstance(atom.val, jax.Array):
         return False
     aval: Any = atom.aval
-    return getattr(aval, "shape", None) == () and aval.dtype != jax.dtypes.float0
+    if getattr(aval, "shape", None) != () or aval.dtype == jax.dtypes.float0:
+        return False
+    # XLA makes these powers many times faster, but only if it sees the exponent.
+    is_exponent = user is not None and user.primitive.name == "pow" and atom is user.invars[1]
+    return not (is_exponent and atom.val in (0.5, 2, 3))
 
 
 def bodies(equation: JaxprEqn) -> Sequence[Any]:
@@ -45,7 +50,7 @@ def bodies(equation: JaxprEqn) -> Sequence[Any]:
 def numbers(body: Body) -> Iterator[Literal]:
     """In the order in which `evaluate` takes them."""
     for equation in body.eqns:
-        yield from filter(is_number, equation.invars)
+        yield from (atom for atom in equation.invars if is_number(atom, equation))
         for inner in bodies(equation):
             yield from numbers(inner)
     yield from filter(is_number, body.outvars)
@@ -54,8 +59,8 @@ def numbers(body: Body) -> Iterator[Literal]:
 def evaluate(body: Body, replacements: Sequence[jax.Array], *inputs: Any) -> list:
     values, remaining = dict(zip(body.invars, inputs, strict=True)), iter(replacements)
 
-    def read(atom: Any) -> Any:
-        if is_number(atom):
+    def read(atom: Any, user: JaxprEqn | None = None) -> Any:
+        if is_number(atom, user):
             return next(remaining)
         return atom.val if isinstance(atom, Literal) else values[atom]
 
@@ -65,7 +70,7 @@ def evaluate(body: Body, replacements: Sequence[jax.Array], *inputs: Any) -> lis
 
     for equation in body.eqns:
         primitive, params = equation.primitive, equation.params
-        operands = list(map(read, equation.invars))
+        operands = [read(atom, equation) for atom in equation.invars]
         with equation.ctx.manager:
             if functions := list(map(function, bodies(equation))):
                 results = _CONTROL_FLOW[primitive.name](params, functions, operands)

@@ -47,10 +47,10 @@ def _of_jaxpr(jaxpr: Any, stand_ins: _StandIns, with_numbers: bool) -> Hashable:
             positions[variable] = len(positions)
         return tuple(variable.aval for variable in variables)
 
-    def used(atom: Any) -> Hashable:
+    def used(atom: Any, user: Any = None) -> Hashable:
         if not isinstance(atom, Literal):
             return positions[atom]
-        if is_number(atom) and not with_numbers:
+        if not with_numbers and is_number(atom, user):
             return atom.aval
         return atom.aval, stand_ins.constant(atom.val)
 
@@ -69,7 +69,7 @@ def _of_jaxpr(jaxpr: Any, stand_ins: _StandIns, with_numbers: bool) -> Hashable:
             equation.primitive,
             parameters(equation),
             stand_ins.opaque("ctx", equation.ctx),
-            tuple(map(used, equation.invars)),
+            tuple(used(atom, equation) for atom in equation.invars),
             defined(equation.outvars),
         )
         for equation in jaxpr.eqns

@@ -52,6 +52,14 @@ def test_other_weights_and_numbers_do_not_compile_again(fn):
     assert_same(played, by_hand(other), 1e-5)
 
 
+def test_a_square_stays_a_constant_for_the_compiler():
+    def power(exponent):
+        return actions(lambda key, x: (x * 0 + 4) ** exponent)[0]
+
+    assert_same([power(2.0), power(0.5), power(1.5), power(2.5)], [16.0, 2.0, 8.0, 32.0], 1e-6)
+    assert " 2.0:f" in str(jax.make_jaxpr(lambda: power(2.0))())
+
+
 def test_a_body_that_is_used_twice_does_not_tie_its_numbers():
     def twice(first, second):
         return lambda key, x: jax.lax.scan(second, jax.lax.scan(first, x, length=1)[0], length=1)[0]
