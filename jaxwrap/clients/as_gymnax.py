@@ -32,7 +32,7 @@ class GymnaxParams:
     def max_steps_in_episode(self) -> int | jax.Array:
         """A length that no episode exceeds, or `NEVER` if none is known."""
         name = self._limit_param()
-        frames = getattr(self.inner, name) if name else None
+        frames: Any = getattr(self.inner, name) if name else None
         if not isinstance(frames, jax.Array) and np.ndim(frames) == 0:
             frames = episode_length(frames)
         steps = self._step_limit().steps(frames) if name else self.env.spec.max_steps

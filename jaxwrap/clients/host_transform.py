@@ -131,7 +131,8 @@ class _Call:
     """
 
     def __init__(self, fn: Callable, memory: Memory, takes: Space, gives: Space):
-        self.takes, self._gives = takes, jax.tree.structure(gives)
+        self.takes = takes
+        self._gives: Any = jax.tree.structure(gives)
         self._jitted = jax.jit(lambda key, *args: fn(typed_key(key), *args))
         # The value goes first both ways, so that its leaves are numbered from zero.
         self._trace = Forwarding(
@@ -200,7 +201,9 @@ def _cast_fields(
         with jax.enable_x64(True), contextlib.suppress(TypeError, ValueError):
             for source in wide.values():
                 leaves[source] = from_gymnasium_space(own[source])
-            outer = transform.spec_fn(inner.replace(observation=containers.unflatten(leaves)))
+            outer = transform.spec_fn(
+                inner.replace(observation=jax.tree.unflatten(containers, leaves))
+            )
             fields = jax.tree.leaves(outer.observation)
             return [at for at, source in wide.items() if fields[at].dtype != own[source].dtype]
     return []

@@ -44,7 +44,8 @@ def _params_as_changes(arguments: dict[str, Any]) -> dict[str, Any]:
     params = arguments["params"]
     if not dataclasses.is_dataclass(params):
         return arguments
-    usual = type(make(**arguments | {"params": None}).default_params)
+    others = {name: value for name, value in arguments.items() if name != "params"}
+    usual = type(make(**others).default_params)
     if type(params) is not usual:
         raise ValueError(
             f"cannot save the {type(params).__name__} given as params, since it would come back "
