@@ -47,7 +47,7 @@ def bodies(equation: JaxprEqn) -> Sequence[Any]:
     return () if any(body.consts for body in found) else [body.jaxpr for body in found]
 
 
-def numbers(body: Body) -> Iterator[Literal]:
+def numbers(body: Body) -> Iterator[Any]:
     """In the order in which `evaluate` takes them."""
     for equation in body.eqns:
         yield from (atom for atom in equation.invars if is_number(atom, equation))
