@@ -28,6 +28,8 @@ def is_number(atom: Any, user: JaxprEqn | None = None) -> bool:
     aval: Any = atom.aval
     if getattr(aval, "shape", None) != () or aval.dtype == jax.dtypes.float0:
         return False
+    if user is not None and user.params.get("name") == "_randint":
+        return False  # it divides by its range, which is slow unless XLA sees that
     # XLA makes these powers many times faster, but only if it sees the exponent.
     is_exponent = user is not None and user.primitive.name == "pow" and atom is user.invars[1]
     return not (is_exponent and atom.val in (0.5, 2, 3))
