@@ -6,16 +6,20 @@ from jaxwrap.checks.conformance import check
 from jaxwrap.clients.export import to_gymnasium, to_gymnax, wrap_gymnasium
 from jaxwrap.clients.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
 from jaxwrap.core.env import Env, TimeStep
+from jaxwrap.core.per_env import per_env
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
+from jaxwrap.core.tunable import tunable
 from jaxwrap.core.wrapper import Wrapper
 from jaxwrap.pipeline.config import from_config, to_config
 from jaxwrap.pipeline.describe import describe
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import register
+from jaxwrap.pipeline.tuning import tune
 from jaxwrap.plot.plots import plot_stages, plot_trajectory
 from jaxwrap.plot.video import gif
+from jaxwrap.run.evaluation import evaluate
 from jaxwrap.run.offline import as_transform
 from jaxwrap.run.policies import policy
 from jaxwrap.run.replay import apply
@@ -24,10 +28,12 @@ from jaxwrap.run.trajectory import Trajectory, episode_stats
 from jaxwrap.spaces import Box, Discrete
 from jaxwrap.stages.atari import atari_preprocessing
 from jaxwrap.stages.autoreset import autoreset
+from jaxwrap.stages.lives import episodic_life
 from jaxwrap.stages.noop import noop_reset
 from jaxwrap.stages.normalize import freeze, normalize_observation, normalize_reward, statistics
 from jaxwrap.stages.randomize import randomize
 from jaxwrap.stages.skip import frame_skip
+from jaxwrap.stages.trials import trials
 from jaxwrap.stages.vectorize import vectorize
 from jaxwrap.suites.brax import from_brax
 from jaxwrap.suites.craftax import from_craftax
@@ -39,6 +45,7 @@ from jaxwrap.suites.pgx import from_pgx
 from jaxwrap.suites.playground import from_playground
 from jaxwrap.suites.registry import make
 from jaxwrap.suites.xminigrid import from_xminigrid
+from jaxwrap.transforms.agents import stack_agents
 from jaxwrap.transforms.augment import add_noise, random_crop, random_flip
 from jaxwrap.transforms.chain import chain
 from jaxwrap.transforms.clip import clip_action, clip_observation, clip_reward
@@ -96,6 +103,8 @@ __all__ = [
     "describe",
     "discretize_action",
     "episode_stats",
+    "episodic_life",
+    "evaluate",
     "expand_as",
     "expand_done",
     "flatten_action",
@@ -126,6 +135,7 @@ __all__ = [
     "noop_reset",
     "normalize_observation",
     "normalize_reward",
+    "per_env",
     "pipe",
     "plot_stages",
     "plot_trajectory",
@@ -145,6 +155,7 @@ __all__ = [
     "scale_observation",
     "select",
     "spaces",
+    "stack_agents",
     "standardize_observation",
     "statistics",
     "sticky_action",
@@ -156,6 +167,9 @@ __all__ = [
     "to_gymnasium_space",
     "to_gymnax",
     "tree",
+    "trials",
+    "tunable",
+    "tune",
     "vectorize",
     "wrap_gymnasium",
 ]

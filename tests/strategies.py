@@ -127,6 +127,29 @@ def registered(stage):
     return stage
 
 
+SIZE = jw.tunable("size", 0.5, 0.1, 3)
+TUNED = st.sampled_from(
+    [
+        *(jw.add_noise(SIZE), jw.sticky_action(jw.tunable("chance", 0.5))),
+        *(jw.time_limit(jw.tunable("steps", 2)), jw.clip_reward(-1, SIZE), jw.clip_action(0, SIZE)),
+        *(jw.clip_observation(0, SIZE), jw.scale_observation(SIZE), jw.scale_action(SIZE)),
+        *(jw.rescale_observation(0, SIZE), jw.rescale_action(0, SIZE)),
+        jw.standardize_observation(SIZE, SIZE),
+    ]
+)
+
+
+def shown_shift(key, params):
+    shift = jax.random.randint(key, (), 0, 8)
+    return shift, shift
+
+
+TASKS = [
+    *(jw.trials(2), jw.episodic_life(), jw.record_episodes({"lives": "sum", "legal": "last"})),
+    *(jw.randomize(shown_shift, into) for into in ("info/shift", "observation/shift")),
+]
+
+
 def stages(spec):
     """Built-in stages, users' wrappers, and either as the product of a user's factory."""
     built_in = built_in_stages(spec)
@@ -135,6 +158,7 @@ def stages(spec):
     running = st.sampled_from([jw.normalize_observation(), jw.normalize_reward(0.9, None)])
     kinds = [built_in] * 7 + [wrappers, running, built_in.map(registered), wrappers.map(registered)]
     kinds.append(st.builds(jw.chain, triples, triples).map(registered))
+    kinds += [TUNED, st.sampled_from(TASKS)] + [st.just(jw.stack_agents())] * 6 * bool(spec.agents)
     return st.sampled_from(kinds).flatmap(lambda kind: kind)
 
 

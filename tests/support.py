@@ -93,3 +93,24 @@ def assert_same(actual, expected, tolerance=0.0):
             np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
         else:
             np.testing.assert_array_equal(a, b)
+
+
+class Team(jw.Env):
+    """Two unlike agents. The scout ends after two steps, and the episode after four."""
+
+    spec = jw.Spec(
+        {"scout": jw.Box(0, 99, (1,)), "base": jw.Box(0, 99, (2,)), "weather": jw.Box()},
+        {"scout": jw.Discrete(2), "base": jw.Discrete(3)},
+        agents=["scout", "base"],
+    )
+
+    def reset(self, key, params=None):
+        return self.step(key, jnp.int32(-1), {"scout": 0, "base": 0})
+
+    def step(self, key, t, action, params=None):
+        t = t + 1
+        x = t.astype("float32")
+        observation = {"scout": x[None], "base": jnp.stack([x + 10, x + 20]), "weather": -x}
+        ended = {"scout": t >= 2, "base": t >= 4}
+        info = {"agent_terminated": ended, "action": action, "lives": 9 - t // 3}
+        return t, jw.TimeStep(observation, {"scout": x, "base": 2 * x}, t >= 4, info=info)

@@ -6,8 +6,10 @@ import pytest
 import jaxwrap as jw
 from jaxwrap._compiler import lanes
 from jaxwrap.pipeline.registry import FACTORIES
+from tests.support import Team
 
 STAGES = [
+    jw.trials(2),
     *(jw.randomize(lambda key, params: params), jw.noop_reset(2), jw.frame_skip(2, True)),
     *(jw.atari_preprocessing(2, 0, 12, grayscale=False), jw.non_episodic(), jw.time_limit(9)),
     *(jw.terminate_when(lambda step: step.reward > 0), jw.record_episodes(), jw.expand_done()),
@@ -55,7 +57,12 @@ STAGES = [
 
 
 def test_the_list_has_every_stage():
-    public = {name for name in FACTORIES if name in jw.__all__} - {"make", "chain"}
+    public = {name for name in FACTORIES if name in jw.__all__} - {
+        "make",
+        "chain",
+        "stack_agents",
+        "episodic_life",
+    }
     assert {stage.recipe.name for stage in STAGES} == public
 
 
@@ -69,3 +76,10 @@ def test_lowering_for_cuda_and_tpu(stages, least_work, key, monkeypatch):
     text = jax.export.export(run, platforms=["cuda", "tpu"])(key).mlir_module()
     assert "callback" not in text and "xla_cpu" not in text
     assert ("popcnt" in text) == (least_work == 0)
+
+
+def test_agents_lives_tunables_and_evaluation_lower_too(key):
+    stages = jw.stack_agents(), jw.episodic_life(), jw.add_noise(jw.tunable("noise", 0.1))
+    env = jw.pipe(Team(), *stages, jw.vectorize(4))
+    run = jax.jit(lambda key: jw.evaluate(env, None, key))
+    assert "callback" not in jax.export.export(run, platforms=["cuda", "tpu"])(key).mlir_module()

@@ -18,7 +18,7 @@ from tests.support import KEY, assert_same
 
 STACKS, SEED = int(os.environ.get("JAXWRAP_STACKS", 12)), int(os.environ.get("JAXWRAP_SEED", 0))
 ENVS, STEPS = 3, 5
-RANDOM = ("add_noise", "random_", "sticky_action", "noop_reset")
+RANDOM = ("add_noise", "random_", "sticky_action", "noop_reset", "randomize")
 ENDING = ("time_limit", "terminate_when", "non_episodic")  # a recording has fixed the ends
 WRAPPERS = ("Wrapper", "Tally", "Numbered", "Impatient")
 
@@ -33,18 +33,27 @@ def examples(count):
 class Table(jw.Env):
     """Shows values on its bounds and between them, and tells whether its action was legal."""
 
-    def __init__(self, observation, action):
-        self.spec = jw.Spec(observation, action, jw.Box(-2, 2))
+    default_params = 0
+
+    def __init__(self, observation, action, agents=()):
+        if agents:
+            observation, action = (dict.fromkeys(agents, space) for space in (observation, action))
+        self.spec = jw.Spec(observation, action, jw.Box(-2, 2), agents=agents)
         self.values = values(observation, 8)
 
     def reset(self, key, params=None):
-        row = jax.random.key_data(key)[0] % 8
-        return row, jw.TimeStep(jax.tree.map(lambda x: jnp.asarray(x)[row], self.values))
+        row = (jax.random.key_data(key)[0] + jnp.uint32(params)) % 8
+        return row, self.showing(row).replace(info={"lives": jnp.int32(4)})
 
     def step(self, key, row, action, params=None):
         row, legal = (row + 3) % 8, jw.spaces.contains(self.spec.action, action)
-        observation = jax.tree.map(lambda x: jnp.asarray(x)[row], self.values)
-        return row, jw.TimeStep(observation, row / 2 - 2, row % 3 == 0, info={"legal": legal})
+        info = {"legal": legal, "lives": jnp.int32(row // 2)}
+        return row, self.showing(row).replace(
+            reward=row / 2 - 2, terminated=row % 3 == 0, info=info
+        )
+
+    def showing(self, row):
+        return jw.TimeStep(jax.tree.map(lambda x: jnp.asarray(x)[row], self.values))
 
 
 def values(space, *shape):
@@ -67,7 +76,9 @@ def values(space, *shape):
 
 def build(data):
     """A random batched pipeline. Each stage that is refused must say so by name."""
-    env = jw.pipe(Table(data.draw(strategies.SPACES), data.draw(strategies.SPACES)))
+    agents = data.draw(st.sampled_from([()] * 7 + [("red", "blue")]))
+    actions = st.one_of(strategies.boxes(), strategies.DISCRETES) if agents else strategies.SPACES
+    env = jw.pipe(Table(data.draw(strategies.SPACES), data.draw(actions), agents))
     count = data.draw(st.integers(1, 6))
     batch_at = data.draw(st.integers(0, count))
     for index in range(count + 1):
@@ -80,13 +91,14 @@ def build(data):
     return env
 
 
-def run(env, actions, **options):
-    """The reset, and the steps under `scan`."""
+def run(env, actions):
+    """The reset, and the steps under `scan`, with other params in each env."""
+    params = jw.per_env(np.arange(ENVS))
 
     def advance(state, inputs):
-        return env.step(inputs[0], state, inputs[1])
+        return env.step(inputs[0], state, inputs[1], params)
 
-    state, start = env.reset(KEY, **options)
+    state, start = env.reset(KEY, params)
     return start, jax.lax.scan(advance, state, (jax.random.split(KEY, STEPS), actions))[1]
 
 
@@ -132,6 +144,9 @@ def check_stack(env):
         check_normaliser(links[index], links[index + 1])
     if running:
         return
+    if len(env.stages) % 3 == 0:
+        event("reset where")
+        check_reset_where(env, actions)
 
     batch_at = env.stages.index(jw.vectorize(ENVS))
     single = jw.pipe(links[batch_at], *env.stages[batch_at + 1 :])
@@ -153,6 +168,22 @@ def named(stages, *names):
     return any(name in repr(stage) for stage in stages for name in names)
 
 
+def check_reset_where(env, actions):
+    """The masked env goes on as from `reset`, and the others as if nothing had happened."""
+    mask, key = np.arange(ENVS) == 1, jax.random.key(1)
+    action = jax.tree.map(lambda x: x[0], actions)
+
+    @jax.jit
+    def results():
+        running = env.step(KEY, env.reset(KEY)[0], action)
+        starts = running, env.reset(key), env.reset_where(key, *running, mask)
+        return [(step, env.step(key, state, action)[1]) for state, step in starts]
+
+    kept, fresh, got = jax.device_get(results())
+    pick = lambda old, new: np.stack([old[0], new[1], old[2]])  # noqa: E731
+    assert_close(got, jax.tree.map(pick, kept, fresh))
+
+
 def check_normaliser(before, after):
     """Against means and variances of all the samples so far, in float64."""
     actions = values(after.spec.action, STEPS, ENVS)
@@ -166,6 +197,8 @@ def check_normaliser(before, after):
         return np.asarray(jax.tree.leaves(tree)[field.position], float)
 
     for field in resolve(getattr(before.spec, part), options.get("fields"), NUMBERS, blocks=True):
+        axis = dict(before.spec.agent_axes).get(f"{part}/{field.path}".rstrip("/"))
+        field = field._replace(option=axis)
         if part == "reward":
             rewards, returns = leaf(raw.reward, field), []
             ends = np.asarray(raw.done).reshape(STEPS, ENVS, *[1] * field.space.ndim)
@@ -187,35 +220,39 @@ def check_normaliser(before, after):
 
 @np.errstate(all="ignore")
 def assert_normalised(got, given, batches, clip, field, centred=True):
-    samples = np.concatenate(batches)
-    samples = np.ma.masked_where(~(abs(samples) < 1e15), samples)
-    mean, variance = np.ma.filled(samples.mean(0), 0), np.ma.filled(samples.var(0), 1)
+    samples, over, is_padding = np.concatenate(batches), {"axis": 0, "keepdims": True}, False
+    if field.option is not None:  # the axis of the agents, which are pooled
+        over["axis"] = 0, field.option + 1
+        is_padding = (field.space.low == 0) & (field.space.high == 0)
+    samples = np.ma.masked_where(~(abs(samples) < 1e15) | is_padding, samples)
+    mean, variance = np.ma.filled(samples.mean(**over), 0), np.ma.filled(samples.var(**over), 1)
     # Float32 holds the samples and their mean to about this, which bounds the right answer.
-    blur, spread = 1e-6 * np.ma.filled(abs(samples).max(0), 0), np.sqrt(variance + 1e-8)
+    blur, spread = 1e-6 * np.ma.filled(abs(samples).max(**over), 0), np.sqrt(variance + 1e-8)
     ends = [
         (given - centred * (mean + shift)) / np.maximum(spread + wider, 1e-4)
         for shift in (-blur, blur)
         for wider in (-blur, blur)
     ]
     ends = np.where(field.selected, np.clip(ends, -(clip or np.inf), clip or np.inf), given)
+    ends = np.where(is_padding, 0, ends)
     assert_close(got, np.clip(got, ends.min(0), ends.max(0)))
 
 
 def by_definition(env, actions):
     """`vectorize` spelled out, from a Python loop: no auto-reset inside, and a plain `where`.
 
-    Episodes start from `reset` alone unless a wrapper has a restart, which rules out leaks.
+    Episodes start from `reset` alone unless a stage has a restart, which rules out leaks.
     """
 
     @jax.jit
     @jax.vmap
-    def advance(key, state, action, is_first):
+    def advance(params, key, state, action, is_first):
         step_key, reset_key = jax.random.split(key)
-        state, step = env.step(step_key, state, action)
-        fresh, first = env.reset(jnp.where(is_first, key, reset_key))
-        if named(env.stages, "Numbered"):
+        state, step = env.step(step_key, state, action, params)
+        fresh, first = env.reset(jnp.where(is_first, key, reset_key), params)
+        if named(env.stages, "Numbered", "episodic_life"):
             pick = functools.partial(jnp.where, is_first)
-            fresh, first = jax.tree.map(pick, (fresh, first), env.restart(reset_key, state))
+            fresh, first = jax.tree.map(pick, (fresh, first), env.restart(reset_key, state, params))
         state, observation = jax.tree.map(
             lambda new, old: jnp.where(step.done | is_first, new, old),
             (fresh, first.observation),
@@ -227,7 +264,7 @@ def by_definition(env, actions):
             first.replace(final=first.observation),
         )
 
-    keys = jax.random.split(KEY, ENVS)
+    advance, keys = functools.partial(advance, np.arange(ENVS)), jax.random.split(KEY, ENVS)
     blank = jax.tree.map(
         lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.reset), keys)[0]
     )

@@ -1,12 +1,13 @@
 """A user's function, held to the values that it read when its pipeline was built."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, find_top_trace
 
 from jaxwrap._compiler import hints
 from jaxwrap._compiler.constants import unshare
@@ -23,6 +24,20 @@ class ValuesChanged(ValueError):
 
 
 _SETTINGS: list[Any] = [jax.enable_x64, jax.threefry_partitionable, jax.default_matmul_precision]
+
+
+class Rebuildable:
+    """Something that was built from a user's code, and the check that it would be built alike."""
+
+    def __init__(self, name: str, structure: Callable[[], Hashable], again: Callable[[], Hashable]):
+        self._name, self._structure, self._again = name, functools.cache(structure), again
+        # What was built inside a trace holds that trace's values, which cannot be compared.
+        self._can_tell = type(find_top_trace(())).__name__ == "EvalTrace"
+
+    def require_unchanged(self) -> None:
+        with jax.core.eval_context():
+            if self._can_tell and self._again() != self._structure():
+                raise ValuesChanged(self._name)
 
 
 class _Signature(NamedTuple):
@@ -49,6 +64,9 @@ class Pinned:
 
     def __call__(self, *args: Any) -> Any:
         return self._jitted(*args)
+
+    def __deepcopy__(self, memo: dict) -> "Pinned":
+        return self  # traces cannot be copied
 
     def seal(self) -> None:
         self._sealed = next(reversed(self._traces))

@@ -1,5 +1,7 @@
 """Watching every stage of a running pipeline, inside `jit`, for values that leave their spec."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ from flax import struct
 
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.stage import Stage
+from jaxwrap.core.tunable import Tunable, tunable
 from jaxwrap.core.wrapper import Layer, Stateful, inside_batching
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
@@ -30,8 +33,10 @@ def checked(env: Env) -> Pipeline:
     env = pipe(env)
 
     def probed(stage: Stage, after: Pipeline) -> list[Stage]:
-        is_own = isinstance(stage, _Check)
-        return [] if is_own else [stage, probe(repr(stage), after.spec.clips_actions)]
+        if not stage.shown:
+            return []
+        ranges = [range_probe(each, each.arguments()) for each in stage.tunables]
+        return [*ranges, stage, probe(repr(stage), after.spec.clips_actions)]
 
     first = probe(env.name, env.innermost.spec.clips_actions)
     return env.cached("checked", lambda: env.rebuilt(probed, [first]).then(first_fault()))
@@ -55,13 +60,22 @@ def raise_if_invalid(state: State) -> None:
 
 
 class _Check(SimulationStage):
-    shown = False
+    @property
+    def shown(self) -> bool:
+        return False
 
 
 @builtin
 def probe(stage: str, clipped: bool) -> Stage:
     """Check what goes into and comes out of the stage before this one."""
     return _Check(lambda env, _: inside_batching(env, lambda inner: _Probe(inner, stage, clipped)))
+
+
+@builtin
+def range_probe(value: Any, arguments: dict[str, Any]) -> Stage:
+    """Check that the value of a tunable, which `arguments` make, is in its range."""
+    option = tunable(**arguments)
+    return _Check(lambda env, _: inside_batching(env, lambda x: _RangeProbe(x, option, value)))
 
 
 @builtin
@@ -133,6 +147,18 @@ class _Probe(Stateful):
         return _Seen(code, tuple(messages))
 
 
+class _RangeProbe(_Probe):
+    def __init__(self, env: Env, option: Tunable, value: Any):
+        super().__init__(env, repr(option), True)
+        self.option, self.value = option, value
+
+    def _check(self, verb: str, parts: dict, before: _Seen | None) -> _Seen:
+        failed = ~jnp.all(self.option.contains(jnp.asarray(self.value)))
+        code = jnp.broadcast_to(failed, self.batch_shape).astype(jnp.int32)
+        code = code if before is None else jnp.maximum(before.code, code)
+        return _Seen(code, (f"{self.option} was tuned outside its range",))
+
+
 class _FirstFault(Stateful):
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
         inner, step = self.env.reset(key, params)
@@ -151,6 +177,12 @@ class _FirstFault(Stateful):
     ) -> tuple[Layer, TimeStep]:
         inner, step = self.env.restart(key, ended.inner, params)
         return Layer(inner, ended.memory), step
+
+    def reset_masked(
+        self, key: chex.PRNGKey, state: Layer, mask: jax.Array, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.reset_masked(key, state.inner, mask, params)
+        return Layer(inner, state.memory), step
 
     def _first(self, inner: State, step: jax.Array) -> _Fault:
         seen = nodes(inner, _Seen)

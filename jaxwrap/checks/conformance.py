@@ -11,7 +11,7 @@ from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.checks.checked import checked, raise_if_invalid
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.stage import Stage
+from jaxwrap.core.stage import Settings, Stage
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
@@ -128,7 +128,7 @@ def _play(env: Pipeline, num_steps: int, statistics: Mapping | None) -> dict[str
 
     def run() -> tuple[State, TimeStep, jax.Array]:
         # Built and compiled anew, or randomness that tracing bakes in would go unseen.
-        stages = [stage.starting_from(statistics) for stage in env.stages]
+        stages = [stage.given(Settings(statistics)) for stage in env.stages]
         runner = pipe(Pipeline.of(env.source), *stages).runner
 
         def advance(carry: tuple, keys: chex.PRNGKey) -> tuple[tuple, jax.Array]:

@@ -13,9 +13,11 @@ from jaxwrap.clients.gymnasium_spaces import to_gymnasium_space, to_host, to_num
 from jaxwrap.clients.host_transform import HostTransform
 from jaxwrap.core.env import Action, State, TimeStep
 from jaxwrap.core.spec import Spec
+from jaxwrap.core.stage import Settings
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.tuning import tuned_values
 from jaxwrap.spaces import Leaf, Space
 from jaxwrap.stages.normalize import statistics as statistics_of
 
@@ -25,6 +27,7 @@ class _Driver:
 
     np_random: Any
     state: State = None
+    last: TimeStep
 
     def __init__(self, pipeline: Pipeline, statistics: Mapping | None):
         _require_one_reward(pipeline.spec)
@@ -35,22 +38,24 @@ class _Driver:
     def _reset(self, options: dict | None) -> TimeStep:
         if options:
             raise ValueError(
-                f"reset takes no options, got {list(options)}; "
+                f"reset takes no options but a batch's reset_mask, got {list(options)}; "
                 "configure the env with jw.make(name, params=...)"
             )
-        self.state, step = self.pipeline.reset(_key(self.np_random), statistics=self._current())
-        return step
-
-    def _current(self) -> Mapping | None:
-        """The statistics so far. They outlive a reset, as those of Gymnasium's wrappers do."""
-        is_kept = any(stage.starting_from({}) is not stage for stage in self.pipeline.stages)
-        return statistics_of(self.state) if is_kept and self.state is not None else self.statistics
+        # These outlive a reset, as the statistics of Gymnasium's wrappers do.
+        statistics, tuned = self.statistics, None
+        if self.state is not None:
+            tuned = tuned_values(self.state)
+            if any(stage.given(Settings({})) is not stage for stage in self.pipeline.stages):
+                statistics = statistics_of(self.state)
+        key = _key(self.np_random)
+        self.state, self.last = self.pipeline.reset(key, statistics=statistics, tuned=tuned)
+        return self.last
 
     def _step(self, action: Action) -> TimeStep:
         if self.state is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        self.state, step = self.pipeline.step(_key(self.np_random), self.state, action)
-        return step
+        self.state, self.last = self.pipeline.step(_key(self.np_random), self.state, action)
+        return self.last
 
 
 class GymnasiumEnv(_Driver, gymnasium.Env):
@@ -81,9 +86,20 @@ class GymnasiumVectorEnv(_Driver, VectorEnv):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        step = self._reset(options)
-        info = _masked(to_host(step.info), np.ones(self.num_envs, bool))
+        if options and list(options) == ["reset_mask"]:
+            mask = np.asarray(options["reset_mask"])
+            step = self._reset_where(mask)
+        else:
+            mask, step = np.ones(self.num_envs, bool), self._reset(options)
+        info = _masked(to_host(step.info), mask)
         return to_numpy(self.observation_space, step.observation), info
+
+    def _reset_where(self, mask: np.ndarray) -> TimeStep:
+        if self.state is None:
+            raise gymnasium.error.ResetNeeded("reset every env before resetting some")
+        key = _key(self.np_random)
+        self.state, self.last = self.pipeline.reset_where(key, self.state, self.last, mask)
+        return self.last
 
     def step(self, actions: Action) -> tuple[Any, Any, Any, Any, dict]:
         step = self._step(actions)

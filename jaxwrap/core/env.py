@@ -50,6 +50,17 @@ class TimeStep(struct.PyTreeNode):
 register_with_flax(TimeStep)
 
 
+def where_masked(mask: jax.Array, new: Any, old: Any) -> Any:
+    """`new` for the masked envs. What the batch shares stays as in `old`."""
+
+    def select(new: jax.Array, old: jax.Array) -> jax.Array:
+        if jnp.shape(old)[: mask.ndim] != mask.shape:
+            return old
+        return jnp.where(jnp.expand_dims(mask, range(mask.ndim, jnp.ndim(old))), new, old)
+
+    return jax.tree.map(select, new, old)
+
+
 def blank_step(spec: Spec) -> TimeStep:
     """A step that the spec contains."""
     observation, reward, info = placeholder((spec.observation, spec.reward, spec.info))
@@ -99,6 +110,13 @@ class Env(Generic[StateT]):
         Override it to keep counters, to choose the next level, or to go on with a game.
         """
         return self.reset(key, params)
+
+    def reset_masked(
+        self, key: chex.PRNGKey, state: StateT, mask: jax.Array, params: Params = None
+    ) -> tuple[StateT, TimeStep]:
+        """Reset the envs of a batch where `mask` is true. The step holds only for those."""
+        fresh, step = self.reset(key, params)
+        return where_masked(mask, fresh, state), step
 
     @property
     def overrides_restart(self) -> bool:

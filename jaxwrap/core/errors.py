@@ -18,9 +18,17 @@ def blame(culprit: object) -> Iterator[None]:
         raise
 
 
-class NeedsSingleEnv(ValueError):
-    """The stage must come before `autoreset` and `vectorize`."""
+class Misplaced(ValueError):
+    """The stage may not stand where it does."""
 
 
-class NeedsBatch(ValueError):
-    """The stage must come after `vectorize`."""
+class NeedsSingleEnv(Misplaced):
+    """It must come before `autoreset` and `vectorize`."""
+
+
+class NeedsBatch(Misplaced):
+    """It must come after `vectorize`."""
+
+
+class NeedsWholeGames(Misplaced):
+    """It must come before `episodic_life`."""

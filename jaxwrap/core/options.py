@@ -1,11 +1,14 @@
 """Checks of the options that factories take."""
 
 import numbers
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+Count: TypeAlias = Any
+"""A whole number, or a `tunable` that stands for one."""
 
 
 def whole(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
@@ -20,6 +23,8 @@ def whole(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
 
 
 def fraction(name: str, value: Any) -> None:
+    if is_tuned(value) and not value.shape:
+        return
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}")
 
@@ -40,3 +45,19 @@ def one_flag(name: str, value: Any) -> jax.Array:
     if jnp.shape(value):
         raise ValueError(f"{name} must return one bool, got shape {jnp.shape(value)}; add .any()")
     return jnp.asarray(value).astype(bool)
+
+
+def count(name: str, value: Any) -> None:
+    """A whole number that sets no shape, and so may be a tunable's value."""
+    if not is_tuned(value):
+        whole(name, value)
+    elif value.shape or value.dtype.kind not in "iu":
+        raise ValueError(f"{name} must be one whole number, so give its tunable such a default")
+
+
+def is_tuned(option: Any) -> TypeGuard[jax.Array]:
+    """Whether an option holds a tunable's value. A factory gets any other array as NumPy's."""
+    parts = option.values() if isinstance(option, dict) else option
+    if isinstance(option, dict | list | tuple):
+        return any(map(is_tuned, parts))
+    return isinstance(option, jax.Array)

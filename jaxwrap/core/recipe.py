@@ -15,9 +15,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxwrap.core.tunable import Tunable
 from jaxwrap.spaces import Leaf
 
-_PLAIN = int | float | str | bytes | enum.Enum | Leaf | jax.sharding.Mesh | None
+_PLAIN = int | float | str | bytes | enum.Enum | Leaf | Tunable | jax.sharding.Mesh | None
+
+
+class Immutable:
+    """A deep copy, such as `dataclasses.asdict` makes of a config, need not go into it."""
+
+    def __deepcopy__(self, memo: dict) -> Any:
+        return self
 
 
 class Factory(NamedTuple):
@@ -31,7 +39,7 @@ class Factory(NamedTuple):
     """From the arguments to those that a config holds."""
 
 
-class Recipe:
+class Recipe(Immutable):
     """A call of a registered factory, with every argument by name."""
 
     def __init__(self, factory: Factory, call: inspect.BoundArguments):
@@ -72,16 +80,13 @@ class Recipe:
         return f"{self.name}({', '.join(words)})"
 
 
-class HasRecipe:
+class HasRecipe(Immutable):
     """A stage or a pipeline, which a registered factory may have made."""
 
     recipe: Recipe | None = None
 
     def with_recipe(self, recipe: Recipe) -> Any:
         raise NotImplementedError
-
-    def __deepcopy__(self, memo: dict) -> Any:
-        return self  # it is immutable
 
 
 class SameObject:

@@ -13,7 +13,6 @@ from jaxwrap.spaces.table import Description, Line, Row, lines_of
 from jaxwrap.tree import named_leaves
 
 _SPACES = ("observation", "action", "reward", "info")
-_FACTS = ("max_steps", "agents", "action_mask", "clips_actions", "rejects_nan")
 
 
 class StepLimit(NamedTuple):
@@ -44,6 +43,11 @@ class Spec:
         action_mask: The path of the observation's bools that say which actions are legal.
         clips_actions: Whether actions outside their bounds are welcome.
         rejects_nan: Whether a NaN action raises outside `jit`.
+        agent_fields: If the agents' observations come as arrays, the paths of those whose first
+            axis is the agents. `None` stands for every array whose first axis is that long.
+        agent_axes: After `stack_agents`, pairs of a path from the step and its axis of agents.
+        alive: After `stack_agents`, the path of the observation's flags of the living.
+        resumes_games: Whether an episode may start in the middle of a game.
 
     >>> jw.Spec(observation={"x": jw.Box(0, 1)}, action=jw.Discrete(2), max_steps=50).reward
     Box(-inf, inf, (), float32)
@@ -59,6 +63,10 @@ class Spec:
     action_mask: str | None = None
     clips_actions: bool = False
     rejects_nan: bool = False
+    agent_fields: tuple[str, ...] | None = None
+    agent_axes: tuple[tuple[str, int], ...] = ()
+    alive: str | None = None
+    resumes_games: bool = False
     step_limit: StepLimit | None = None
     """Filled in by a pipeline, so it is `None` in a spec that was written anew."""
 
@@ -74,6 +82,8 @@ class Spec:
         if isinstance(self.agents, str | int):
             raise ValueError(f"agents is a list of names, got {self.agents!r}")
         object.__setattr__(self, "agents", tuple(self.agents))
+        if self.agent_fields is not None:
+            object.__setattr__(self, "agent_fields", tuple(self.agent_fields))
         mask = self.action_mask
         if mask is not None and not mask_fits(self.observation, self.action, mask):
             raise ValueError(
@@ -86,17 +96,21 @@ class Spec:
         return {name: getattr(self, name) for name in _SPACES}
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other spaces or facts. A mask that they no longer have is forgotten."""
+        """A copy with other spaces or facts. Facts of fields that are gone are forgotten."""
         if self.action_mask and "action_mask" not in changes:
             spaces = self.spaces | changes
             if not mask_fits(spaces["observation"], spaces["action"], self.action_mask):
                 changes["action_mask"] = None
+        if self.agent_axes and "agent_axes" not in changes:
+            changes["agent_axes"] = self._surviving_axes(self.spaces | changes)
         if self.step_limit and changes.get("max_steps", self.max_steps) != self.max_steps:
             changes.setdefault("step_limit", StepLimit(None, None, changes["max_steps"]))
         return dataclasses.replace(self, **changes)
 
     def with_time_limit(self, steps: int) -> Self:
-        """The spec of episodes that also end after `steps` steps."""
+        """The spec of episodes that also end after `steps` steps. A tunable limit tells nothing."""
+        if options.is_tuned(steps):
+            return self
         limit = self.step_limit or StepLimit()
         limit = limit._replace(most=_least(steps, limit.most))
         return self.replace(max_steps=_least(steps, self.max_steps), step_limit=limit)
@@ -107,8 +121,9 @@ class Spec:
 
     def with_repeats(self, frames: int) -> Self:
         """The spec of steps that each play `frames` of these, unless the episode ends."""
-        param, each, most = self.step_limit or StepLimit()
-        limit = StepLimit(param, each and each * frames, _divided(most, frames))
+        limit = self.step_limit or StepLimit()
+        each, most = limit.frames_per_step, _divided(limit.most, frames)
+        limit = limit._replace(frames_per_step=each and each * frames, most=most)
         return self.replace(max_steps=_divided(self.max_steps, frames), step_limit=limit)
 
     def inheriting(self, inner: "Spec") -> "Spec":
@@ -120,8 +135,26 @@ class Spec:
         facts = {name: [Line("", str(value))] for name, value in self._stated_facts().items()}
         return Description([Row("", parts | facts)])
 
+    def _surviving_axes(self, parts: dict[str, Any]) -> tuple[tuple[str, int], ...]:
+        before, after = (
+            dict(named_leaves({k: x[k] for k in _SPACES})) for x in (self.spaces, parts)
+        )
+        return tuple(
+            (path, axis)
+            for path, axis in self.agent_axes
+            if path in after
+            and after[path].ndim == before[path].ndim
+            and after[path].shape[axis] == len(self.agents)
+        )
+
     def _stated_facts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _FACTS if getattr(self, name)}
+        fields = (field for field in dataclasses.fields(self) if field.kw_only)
+        facts = {
+            field.name: getattr(self, field.name)
+            for field in fields
+            if getattr(self, field.name) != field.default
+        }
+        return {name: value for name, value in facts.items() if name != "step_limit"}
 
     def _identity(self) -> tuple:
         # As pytrees, since a dict equals an OrderedDict that flattens in another order.

@@ -5,28 +5,31 @@ import copy
 import dataclasses
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import chex
 import jax
 import numpy as np
 
 from jaxwrap.core.env import Env
-from jaxwrap.core.errors import NeedsSingleEnv
-from jaxwrap.core.recipe import HasRecipe, Recipe, fingerprint
+from jaxwrap.core.errors import NeedsSingleEnv, NeedsWholeGames
+from jaxwrap.core.recipe import HasRecipe, Immutable, Recipe, SameObject, fingerprint
+from jaxwrap.core.tunable import Tunable
 
 Product = TypeVar("Product")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class StageContext:
-    """What a pipeline tells one of its stages."""
+class StageContext(Immutable):
+    """What a pipeline tells one of its stages.
 
-    name: str
-    """Unique in the pipeline. It tags the stage's keys and names its statistics."""
-    below: Any = None
-    """The pipeline up to this stage."""
-    traced: list = dataclasses.field(default_factory=list)
+    Args:
+        name: Unique in the pipeline. It tags the stage's keys and names its statistics.
+        below: The pipeline up to this stage.
+        traced: What `once` gave when the stage was first built, if it is built again.
+    """
+
+    def __init__(self, name: str, below: Any = None, traced: list | None = None):
+        self.name, self.below, self.traced = name, below, traced or []
 
     def key(self, key: chex.PRNGKey, use: int = 0) -> chex.PRNGKey:
         """The stage's own key. The inner env gets `key` itself, so its draws never change."""
@@ -45,16 +48,28 @@ class StageContext:
         return StageContext(f"{self.name}/{name}")
 
 
+class Settings(NamedTuple):
+    """What a pipeline may be run with, beyond what it was built from."""
+
+    statistics: Mapping | None = None
+    """Running statistics to start from."""
+    frozen: bool = False
+    """Whether they are held still."""
+    tuned: Mapping | None = None
+    """A value for every tunable, which may be traced."""
+    same_draw: bool = False
+    """Whether a restart keeps the params that were drawn for the last episode."""
+
+
 class Stage(HasRecipe):
     """One link of a pipeline. Implement it as a frozen dataclass with `eq=False, repr=False`."""
 
-    shown = True
-    """Whether it has a row in a pipeline's table."""
+    is_altered = False
 
     def wrap(self, env: Env, context: StageContext) -> Env:
         """The env seen through this stage.
 
-        Where it may not stand, it raises `NeedsSingleEnv` or `NeedsBatch` with the reason.
+        Where it may not stand, it raises a `Misplaced` with the reason.
         """
         raise NotImplementedError
 
@@ -65,9 +80,32 @@ class Stage(HasRecipe):
         """
         raise NotImplementedError
 
-    def starting_from(self, statistics: Mapping | None) -> "Stage":
-        """This stage, with any values that it keeps across episodes taken from `statistics`."""
+    def given(self, settings: Settings) -> "Stage":
+        """This stage under some settings; the very same object if none of them concerns it."""
         return self
+
+    def spanning(self, variants: Sequence["Stage"]) -> "Stage":
+        """This stage, with a spec that holds for these others, whose options differ."""
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.recipe.name if self.recipe else "custom"
+
+    @property
+    def shown(self) -> bool:
+        """Whether it has a row in a pipeline's table."""
+        return True
+
+    @property
+    def tunables(self) -> tuple[Tunable, ...]:
+        """The options whose values it takes from `Settings.tuned`."""
+        return ()
+
+    @property
+    def needs_statistics(self) -> bool:
+        """Whether it cannot start without `Settings.statistics`."""
+        return False
 
     @property
     def parts(self) -> Sequence["Stage"]:
@@ -77,14 +115,23 @@ class Stage(HasRecipe):
     @property
     def is_certain(self) -> bool:
         """Whether equal stages are certain to compute the same, and may share compiled code."""
-        return self.recipe is not None and self.recipe.is_certain
+        return self.recipe is not None and self.recipe.is_certain and not self.is_altered
 
     def with_recipe(self, recipe: Recipe) -> "Stage":
         stage = copy.copy(self)
         object.__setattr__(stage, "recipe", recipe)
         return stage
 
+    def with_fields(self, **changes: Any) -> Self:
+        """A copy under the same name, which its recipe no longer describes."""
+        stage = copy.copy(self)
+        for name, value in (changes | {"is_altered": True}).items():
+            object.__setattr__(stage, name, value)
+        return stage
+
     def identity(self) -> Hashable:
+        if self.is_altered:
+            return SameObject(self)
         if self.recipe:
             return self.recipe.identity
         own: Any = self
@@ -105,7 +152,11 @@ class Stage(HasRecipe):
         return stage
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return (self.recipe.build, ()) if self.recipe else super().__reduce_ex__(protocol)
+        return (
+            (self.recipe.build, ())
+            if self.recipe and not self.is_altered
+            else super().__reduce_ex__(protocol)
+        )
 
 
 def unique_names(stages: Sequence[Stage]) -> list[str]:
@@ -113,7 +164,7 @@ def unique_names(stages: Sequence[Stage]) -> list[str]:
     seen: collections.Counter[str] = collections.Counter()
     names = []
     for stage in stages:
-        name = stage.recipe.name if stage.recipe else "custom"
+        name = stage.name
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
     return names
@@ -122,3 +173,16 @@ def unique_names(stages: Sequence[Stage]) -> list[str]:
 def require_single(env: Env, reason: str) -> None:
     if env.num_envs is not None or env.autoresets:
         raise NeedsSingleEnv(f"{reason}, so it goes before vectorize and autoreset")
+
+
+def require_new_games(env: Env, what: str) -> None:
+    if env.spec.resumes_games:
+        raise NeedsWholeGames(f"{what} in the middle of a game, so it goes before episodic_life")
+
+
+def tunables_of(stages: Sequence[Stage]) -> dict[str, Tunable]:
+    found: dict[str, Tunable] = {}
+    for each in (each for stage in stages for each in stage.tunables):
+        if found.setdefault(each.name, each) != each:
+            raise ValueError(f"{found[each.name]} and {each} differ; give them different names")
+    return found

@@ -1,12 +1,13 @@
 """Transforms: three pure functions, written for one environment and one observation."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, cast
 
 import chex
 
 from jaxwrap.core.env import Action, Env, TimeStep
+from jaxwrap.core.hull import hull
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import Stage, StageContext, require_single
 from jaxwrap.core.transformed import Memory, Transformed, TypedTransform
@@ -57,6 +58,12 @@ class Transform(Stage):
         for typed in context.traced:
             typed.require_unchanged()
         return self
+
+    def spanning(self, variants: Sequence[Stage]) -> "Transform":
+        spec_fns = [cast(Transform, variant).spec_fn for variant in variants]
+        return self.with_fields(
+            spec_fn=lambda spec: hull([fn(spec).inheriting(spec) for fn in spec_fns])
+        )
 
     def __iter__(self) -> Iterator[Callable]:
         return iter((self.spec_fn, self.obs_fn, self.act_fn))

@@ -12,6 +12,7 @@ from jaxwrap._compiler.dependence import reads
 from jaxwrap._compiler.pinned import Pinned
 from jaxwrap.core.env import Action, Env, Observation, Params, TimeStep, blank_step
 from jaxwrap.core.errors import NeedsSingleEnv
+from jaxwrap.core.recipe import Immutable
 from jaxwrap.core.settled import SettledTypes
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import StageContext
@@ -21,7 +22,7 @@ from jaxwrap.spaces.values import coerce
 Memory: TypeAlias = Any
 
 
-class TypedTransform:
+class TypedTransform(Immutable):
     """A triple that was checked against its `inner` spec, and whose types are settled.
 
     With `pin`, it goes on computing what it does now, whatever its functions read.

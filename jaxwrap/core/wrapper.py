@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxwrap._compiler.tracing import abstract, abstract_key
-from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 
 INHERITED = ("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings")
 """What an env that wraps another takes over from it."""
@@ -50,6 +50,13 @@ class Wrapper(Env):
         if not self.env.overrides_restart:
             return self.reset(key, params)
         return reset_as_restart(self.around, self.env, key, ended, params)
+
+    def reset_masked(
+        self, key: chex.PRNGKey, state: State, mask: jax.Array, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        if self.env.num_envs is None:
+            return super().reset_masked(key, state, mask, params)
+        return masked_reset(self.around, self.env, key, state, mask, params)
 
     @property
     def overrides_restart(self) -> bool:
@@ -101,14 +108,43 @@ def reset_as_restart(
     around: Callable[[Env], Env], inner: Env, key: chex.PRNGKey, ended: State, params: Params
 ) -> tuple[State, TimeStep]:
     """The reset of `around(inner)`, in which the first reset of `inner` is a restart."""
+    return _reset_from(inner.restart, around, inner, key, ended, params)
+
+
+def masked_reset(
+    around: Callable[[Env], Env],
+    inner: Env,
+    key: chex.PRNGKey,
+    state: State,
+    mask: jax.Array,
+    params: Params,
+) -> tuple[State, TimeStep]:
+    """The reset of `around(inner)` for the masked envs of the batch `inner`."""
+
+    def begin(key: chex.PRNGKey, state: State, params: Params) -> tuple[State, TimeStep]:
+        return inner.reset_masked(key, state, mask, params)
+
+    fresh, step = _reset_from(begin, around, inner, key, state, params)
+    return where_masked(mask, fresh, state), step
+
+
+def _reset_from(
+    begin: Callable[[chex.PRNGKey, State, Params], tuple[State, TimeStep]],
+    around: Callable[[Env], Env],
+    inner: Env,
+    key: chex.PRNGKey,
+    state: State,
+    params: Params,
+) -> tuple[State, TimeStep]:
+    """The reset of `around(inner)`, with `begin` on the inner state for its first inner reset."""
     stand_in: Any = _StandIn(inner)
 
-    def restart(key: chex.PRNGKey, inner_params: Params = None) -> tuple[State, TimeStep]:
+    def first_reset(key: chex.PRNGKey, inner_params: Params = None) -> tuple[State, TimeStep]:
         stand_in.on_reset = inner.reset
         fresh, _ = jax.eval_shape(lambda: inner.reset(key, inner_params))
-        return inner.restart(key, _inner_state(around, inner, ended, fresh, params), inner_params)
+        return begin(key, _inner_state(around, inner, state, fresh, params), inner_params)
 
-    stand_in.on_reset = restart
+    stand_in.on_reset = first_reset
     return around(stand_in).reset(key, params)
 
 

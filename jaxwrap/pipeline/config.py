@@ -14,6 +14,8 @@ import numpy as np
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import blame
 from jaxwrap.core.recipe import HasRecipe
+from jaxwrap.core.stage import Stage
+from jaxwrap.core.tunable import Tunable, tunable
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import FACTORIES
@@ -70,6 +72,10 @@ def _call(product: HasRecipe, title: str) -> dict[str, Any]:
     with blame(title):
         if (recipe := product.recipe) is None:
             raise ValueError(_UNREGISTERED)
+        if isinstance(product, Stage) and product.is_altered:
+            raise ValueError(
+                "its factory has no way to say it is frozen; save the pipeline unfrozen"
+            )
         if _home(recipe.factory.build) != _home(FACTORIES[recipe.name].build):
             raise ValueError(
                 f"in a config {recipe.name!r} means {_home(FACTORIES[recipe.name].build)}; "
@@ -140,6 +146,8 @@ def _encode(value: Any) -> Any:
         if isinstance(value, Pipeline) and value.stages:
             raise ValueError(f"cannot save a pipeline with stages as an argument: {_UNREGISTERED}")
         return {"__call__": _call(value, repr(value))}
+    if isinstance(value, Tunable):
+        return {"__tunable__": _encode(value.arguments())}
     kind = type(value)  # exactly, since an enum or a named tuple would come back as its base
     if kind is float and not math.isfinite(value):
         return {"__float__": str(value)}
@@ -189,5 +197,6 @@ _TAGS: dict[str, Callable[[Any], Any]] = {
     "__slice__": lambda parts: slice(*parts),
     "__ellipsis__": lambda _: Ellipsis,
     "__call__": _build,
+    "__tunable__": lambda arguments: tunable(**_decode(arguments)),
     "__dict__": lambda items: dict(_decode(items)),
 }

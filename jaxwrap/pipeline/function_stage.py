@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
+import chex
 import jax
 
 from jaxwrap._compiler import dataflow
-from jaxwrap._compiler.pinned import ValuesChanged
+from jaxwrap._compiler.pinned import Rebuildable
 from jaxwrap._compiler.tracing import abstract, abstract_key
-from jaxwrap.core.env import Env, State
+from jaxwrap.core.env import Env, Params, State, TimeStep
 from jaxwrap.core.errors import NeedsSingleEnv
 from jaxwrap.core.stage import Stage, StageContext
-from jaxwrap.core.wrapper import Wrapper, reset_as_restart
+from jaxwrap.core.wrapper import Wrapper, masked_reset, reset_as_restart
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.state import PipelineState, nodes
 from jaxwrap.pipeline.typed_env import TypedEnv
@@ -40,10 +41,13 @@ class FunctionStage(Stage):
             return dataclasses.replace(wrapped, is_inner=False)  # it only added stages
 
         built = _Wrapped(self.fn, wrapped, below)
-        if (first := context.once(lambda: built)) is not built:
-            again = _Wrapped(self.fn, self.fn(first.below), first.below)
-            if again.structure() != first.structure():
-                raise ValuesChanged(repr(self))
+
+        def again() -> Hashable:
+            return _Wrapped(self.fn, self.fn(below), below).structure()
+
+        check = Rebuildable(repr(self), built.structure, again)
+        if (first := context.once(lambda: check)) is not check:
+            first.require_unchanged()
         return built
 
     def __call__(self, env: Env) -> Env:
@@ -63,7 +67,7 @@ class _Wrapped(TypedEnv):
         passes_on = below.overrides_restart and type(env).restart is Env.restart
         restart = functools.partial(reset_as_restart, fn, below) if passes_on else None
         super().__init__(env, below, restart)
-        self.below = below
+        self.fn, self.below = fn, below
         if below.autoresets and self.types.traced_step.final is None:
             raise NeedsSingleEnv("it drops the final observation, so it goes before vectorize")
         if below.autoresets and type(env).restart not in _DEFAULT_RESTARTS:
@@ -76,6 +80,14 @@ class _Wrapped(TypedEnv):
                 "it changes when episodes end, which the auto-reset inside it cannot see, "
                 "so it goes before vectorize and autoreset"
             )
+
+    def reset_masked(
+        self, key: chex.PRNGKey, state: State, mask: jax.Array, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        if isinstance(self.env, Wrapper) or self.below.num_envs is None:
+            return super().reset_masked(key, state, mask, params)
+        self._reset.require_unchanged()
+        return self.types.start(*masked_reset(self.fn, self.below, key, state, mask, params))
 
     def unwrap(self, state: State) -> State:
         return self.below.unwrap(nodes(state, PipelineState)[0])

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxwrap.core.env import Action, Env, Params
+from jaxwrap.core.per_env import split_params
 from jaxwrap.core.spec import Spec
 from jaxwrap.spaces import Discrete, Leaf, dtype_bounds
 from jaxwrap.spaces.bounds import summary
@@ -60,10 +61,14 @@ def check_params(env: Env, params: Params, stage_names: Collection[str]) -> None
             raise TypeError("these params are statistics; call reset(key, statistics=...)")
         if not isinstance(defaults, Mapping | None):
             raise TypeError("params cannot be a dict; pass env.default_params.replace(...)")
+    for x in jax.tree.leaves(split_params(params)[1]):
+        if np.shape(x)[:1] != env.batch_shape or env.num_envs is None:
+            batch = f"a batch of {env.num_envs}" if env.num_envs else "one env, so add vectorize"
+            raise ValueError(f"a per_env param has shape {np.shape(x)}, but this is {batch}")
     shapes = {path: env.batch_shape + np.shape(x) for path, x in named_leaves(defaults)}
     for path, x in named_leaves(params) if env.num_envs else ():
         if np.shape(x) == shapes.get(path):
             raise ValueError(
                 f"the param {path!r} has a value for each env, but a batch shares its params; "
-                "use jw.randomize, or your own vmap over an env with jw.autoreset()"
+                "mark it with jw.per_env(values), or draw it with jw.randomize"
             )

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from jaxwrap.core.errors import NeedsBatch, NeedsSingleEnv
+from jaxwrap.core.errors import NeedsBatch, NeedsSingleEnv, NeedsWholeGames
 from jaxwrap.core.stage import Stage
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import FACTORIES
@@ -50,6 +50,9 @@ def _repairs(
         if batching := [index for index in range(failed) if kinds[index] != kinds[index + 1]]:
             yield _moved(order, [failed], batching[0])
             yield _moved(order, batching, failed + 1)
+    elif isinstance(error, NeedsWholeGames):
+        if first := next(index for index, link in enumerate(links) if link.spec.resumes_games):
+            yield _moved(order, [failed], first - 1)
     elif isinstance(error, NeedsBatch):
         for index in range(failed + 1, len(order)):
             if _attempt(links[-1], [order[index]])[0][-1].num_envs:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from jaxwrap.core.env import Env
-from jaxwrap.core.errors import NeedsBatch, NeedsSingleEnv
+from jaxwrap.core.errors import Misplaced
 from jaxwrap.core.stage import Stage
 from jaxwrap.pipeline.function_stage import FunctionStage
 from jaxwrap.pipeline.order import advice
@@ -39,7 +39,7 @@ def pipe(env: Env, *stages: StageLike) -> Pipeline:
     for index, stage in enumerate(pending):
         try:
             pipeline = pipeline.then(stage)
-        except (NeedsSingleEnv, NeedsBatch) as error:
+        except Misplaced as error:
             raise ValueError(f"{stage}: {error}. {advice(pipeline, pending[index:])}") from None
     return pipeline
 

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import chex
 import jax
+import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from jaxwrap._compiler import dataflow
 from jaxwrap._compiler.structure import structure
@@ -14,17 +16,16 @@ from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.recipe import HasRecipe, Recipe, SameObject
-from jaxwrap.core.settled import difference
-from jaxwrap.core.stage import Stage, StageContext, unique_names
+from jaxwrap.core.stage import Settings, Stage, StageContext, tunables_of, unique_names
+from jaxwrap.core.tunable import Tunable, fitted_values
 from jaxwrap.core.wrapper import INHERITED
 from jaxwrap.pipeline.cache import BoundedCache
-from jaxwrap.pipeline.inputs import check_params, screened_action
-from jaxwrap.pipeline.sharding import on_automatic_axes
+from jaxwrap.pipeline.compiled import Compiled
+from jaxwrap.pipeline.inputs import screened_action
 from jaxwrap.pipeline.state import PipelineState
+from jaxwrap.pipeline.tuning import Tuned
 from jaxwrap.pipeline.typed_env import TypedEnv
-from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.table import Description, Row, lines_of
-from jaxwrap.spaces.values import coerce
 
 Value = TypeVar("Value")
 
@@ -60,8 +61,9 @@ class Pipeline(_Parts):
     def then(self, stage: Stage, traced: list | None = None) -> "Pipeline":
         """This pipeline and one more stage, which may reuse what it `traced` in another."""
         stages = (*self.stages, stage)
-        context = StageContext(unique_names(stages)[-1], self, traced or [])
+        context = StageContext(unique_names(stages)[-1], self, traced)
         with blame(repr(stage)):
+            tunables_of(stages)
             runner = stage.wrap(self.runner, context)
         if isinstance(runner, Pipeline):
             return runner
@@ -82,17 +84,38 @@ class Pipeline(_Parts):
                 if new is stage and result.runner is context.below.runner:
                     result = link
                 else:
-                    result = result.then(new, context.traced if new is stage else None)
+                    is_same = new is stage or (new.is_altered and new.recipe is stage.recipe)
+                    result = result.then(new, context.traced if is_same else None)
         return result
 
+    def given(self, settings: Settings) -> "Pipeline":
+        """This pipeline under some settings; the very same object if none concerns a stage."""
+        return self.rebuilt(lambda stage, _: [stage.given(settings)])
+
     def reset(
-        self, key: chex.PRNGKey, params: Params = None, *, statistics: Mapping | None = None
+        self,
+        key: chex.PRNGKey,
+        params: Params = None,
+        *,
+        statistics: Mapping | None = None,
+        tuned: Mapping | None = None,
     ) -> tuple[PipelineState, TimeStep]:
-        """Start every environment, and the running statistics from `statistics` if given."""
-        if statistics is None and not self.is_inner:
-            for stage in self.stages:
-                stage.starting_from(None)  # refused if it cannot do without
-        return self._marked_reset(*self._code.reset(key, params, statistics))
+        """Start every environment.
+
+        Args:
+            key: A PRNG key, of either kind.
+            params: The innermost env's, for this call.
+            statistics: Running statistics to start from.
+            tuned: Values for some of the tunables, by name. They may be traced.
+        """
+        for stage in self.stages if statistics is None and not self.is_inner else ():
+            if stage.needs_statistics:
+                raise ValueError(
+                    f"{stage} has nothing to normalise with; "
+                    "call reset(key, statistics=jw.statistics(training_state))"
+                )
+        values = fitted_values(self.tunables, tuned)
+        return self._marked_reset(*self._code.reset(key, params, statistics, values))
 
     def step(
         self, key: chex.PRNGKey, state: PipelineState, action: Action, params: Params = None
@@ -114,12 +137,46 @@ class Pipeline(_Parts):
         """Start the next episode of every environment. The running statistics go on."""
         return self._marked_reset(*self._code.restart(key, ended, params))
 
+    def reset_where(
+        self,
+        key: chex.PRNGKey,
+        state: PipelineState,
+        step: TimeStep,
+        mask: ArrayLike,
+        params: Params = None,
+    ) -> tuple[PipelineState, TimeStep]:
+        """Reset the envs where `mask` is true, as `reset(key)` would.
+
+        The others, the tunables and the running statistics stay as they are.
+        """
+        flags = jnp.asarray(mask)
+        if flags.shape != self.batch_shape or flags.dtype != bool:
+            raise ValueError(
+                "reset_where: the mask must be one bool for each env, of shape "
+                f"{self.batch_shape}; got {flags.dtype}{list(flags.shape)}"
+            )
+        if not isinstance(step, TimeStep):
+            raise TypeError("reset_where: the order is reset_where(key, state, step, mask)")
+        return self._code.reset_where(key, state, step, flags, params)
+
+    def reset_masked(
+        self, key: chex.PRNGKey, state: PipelineState, mask: jax.Array, params: Params = None
+    ) -> tuple[PipelineState, TimeStep]:
+        return self._code.reset_where(key, state, None, mask, params)
+
     @property
     def overrides_restart(self) -> bool:
-        return self.runner.overrides_restart
+        return self.runner.overrides_restart or bool(self.tunables)
+
+    @functools.cached_property
+    def tunables(self) -> dict[str, Tunable]:
+        """The options whose values its state holds, by name."""
+        return {} if self.is_inner else tunables_of(self.stages)
 
     def unwrap(self, state: PipelineState) -> State:
-        return self.runner.unwrap(state.unpack())
+        return self.runner.unwrap(
+            layers.inner if isinstance(layers := state.unpack(), Tuned) else layers
+        )
 
     @property
     def source(self) -> Env:
@@ -174,12 +231,12 @@ class Pipeline(_Parts):
         return dataclasses.replace(self, recipe=recipe)
 
     @functools.cached_property
-    def _code(self) -> "_Code":
+    def _code(self) -> Compiled:
         if not self.is_certain:
-            return _Code(self)
+            return Compiled(self)
         # A suite lets its users register another env under the same name.
-        key = self._identity, self.innermost.structure()
-        return _SHARED_CODE.get(key, lambda: _Code(dataclasses.replace(self, is_inner=False)))
+        key = self._identity, self.is_inner, self.innermost.structure()
+        return _SHARED_CODE.get(key, lambda: Compiled(dataclasses.replace(self)))
 
     def _marked_reset(self, state: PipelineState, step: TimeStep) -> tuple[PipelineState, TimeStep]:
         if self.is_inner and self.autoresets:
@@ -203,13 +260,7 @@ class Pipeline(_Parts):
 
     @functools.cached_property
     def _structure(self) -> Hashable:
-        def episode(key: chex.PRNGKey, action: Action) -> tuple:
-            state, first = self.runner.reset(key)
-            return first, self.runner.step(key, state, action), self.runner.restart(key, state)
-
-        with jax.core.eval_context():
-            action = abstract(self.spec.action, self.batch_shape)
-            return structure(jax.make_jaxpr(episode)(abstract_key(), action))
+        return structure_of(self.runner)
 
     @functools.cached_property
     def _hash(self) -> int:
@@ -244,58 +295,13 @@ class Pipeline(_Parts):
         return self.table()._repr_html_()
 
 
-class _Code:
-    """A pipeline's jitted functions. They go when it goes, unless it is certain."""
+def structure_of(env: Env) -> Hashable:
+    """What an env computes, to compare with another's."""
 
-    def __init__(self, pipeline: Pipeline):
-        self._pipeline, self._runner = pipeline, pipeline.runner
-        # A state may move between meshes, and from training to frozen evaluation.
-        titles = [
-            stage.recipe.text(stage.recipe.factory.incidental) if stage.recipe else repr(stage)
-            for stage in pipeline.stages
-        ]
-        self._mark = " | ".join([pipeline.name, *titles])
-        self.reset, self.step, self.restart = (
-            jax.jit(on_automatic_axes(pipeline, fn))
-            for fn in (self._reset, self._step, self._restart)
-        )
-        self.derived = BoundedCache(16)
+    def episode(key: chex.PRNGKey, action: Action) -> tuple:
+        state, first = env.reset(key)
+        return first, env.step(key, state, action), env.restart(key, state)
 
-    def _reset(self, key: chex.PRNGKey, params: Params, statistics: Mapping | None) -> tuple:
-        pipeline = self._pipeline
-        check_params(pipeline, params, unique_names(pipeline.stages))
-        if statistics is not None:
-            pipeline = pipeline.rebuilt(lambda stage, _: [stage.starting_from(statistics)])
-            if statistics and pipeline is self._pipeline:
-                raise ValueError(
-                    f"no stage uses these statistics; add {list(statistics)} to the pipeline"
-                )
-        return self._packed(*pipeline.runner.reset(typed_key(key), params))
-
-    def _step(self, key: chex.PRNGKey, state: State, action: Action, params: Params) -> tuple:
-        key, pipeline = typed_key(key), self._pipeline
-        layers = self._unpacked(key, state, params)
-        action = coerce(pipeline.spec.action, action, pipeline.batch_shape, "action")
-        return self._packed(*self._runner.step(key, layers, action, params))
-
-    def _restart(self, key: chex.PRNGKey, ended: State, params: Params) -> tuple:
-        key = typed_key(key)
-        return self._packed(*self._runner.restart(key, self._unpacked(key, ended, params), params))
-
-    def _packed(self, layers: State, step: TimeStep) -> tuple[PipelineState, TimeStep]:
-        return PipelineState.pack(layers, self._mark), step
-
-    def _unpacked(self, key: chex.PRNGKey, state: State, params: Params) -> State:
-        if not isinstance(state, PipelineState):
-            problem = f"it is a {type(state).__name__}"
-        elif state.pipeline != self._mark:
-            problem = f"it belongs to {state.pipeline}"
-        else:
-            expected, _ = jax.eval_shape(self.reset, key, params, None)
-            problem = difference(expected.layers, state.layers) or ""
-        if problem:
-            raise ValueError(
-                f"this is not a state of {self._mark}: {problem}. Pass the state that this "
-                "pipeline's own reset or step returned, as in state, step = env.reset(key)"
-            )
-        return state.unpack()
+    with jax.core.eval_context():
+        action = abstract(env.spec.action, env.batch_shape)
+        return structure(jax.make_jaxpr(episode)(abstract_key(), action))

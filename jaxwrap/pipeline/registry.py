@@ -14,7 +14,9 @@ import numpy as np
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import blame
 from jaxwrap.core.recipe import Factory, HasRecipe, Recipe
+from jaxwrap.core.tunable import Tunable
 from jaxwrap.pipeline.function_stage import FunctionStage
+from jaxwrap.pipeline.tuned_stage import INJECTING, TunedStage
 from jaxwrap.spaces.sampling import is_key
 
 Arguments = ParamSpec("Arguments")
@@ -66,7 +68,7 @@ def _registered(
             call.apply_defaults()
             if built_in:
                 _require_flags(call)
-            product: Any = fn(*call.args, **call.kwargs)
+            product: Any = _tuned(build, call) or fn(*call.args, **call.kwargs)
         if not isinstance(product, HasRecipe):
             if not callable(product):
                 raise TypeError(
@@ -83,6 +85,30 @@ def _registered(
     return build
 
 
+def _tuned(build: Callable, call: inspect.BoundArguments) -> TunedStage | None:
+    """The stage for a call that has tunables among its arguments."""
+    found: list[Tunable] = []
+    _substituted(call.arguments, found.append)
+    if not found:
+        return None
+
+    def at(values: Mapping[str, Any]) -> Any:
+        args, kwargs = _substituted((call.args, call.kwargs), lambda each: values[each.name])
+        return build(*args, **kwargs)
+
+    return TunedStage(at, tuple(dict.fromkeys(found)), at({x.name: x.default for x in found}))
+
+
+def _substituted(value: Any, substitute: Callable[[Tunable], Any]) -> Any:
+    if isinstance(value, Tunable):
+        return substitute(value)
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, _substituted(x, substitute)) for key, x in value.items())
+    if type(value) in (list, tuple):
+        return type(value)(_substituted(x, substitute) for x in value)
+    return value
+
+
 def _require_flags(call: inspect.BoundArguments) -> None:
     for name, value in call.arguments.items():
         is_flag = call.signature.parameters[name].annotation in (bool, bool | None)
@@ -93,8 +119,13 @@ def _require_flags(call: inspect.BoundArguments) -> None:
 def _snapshot(value: Any) -> Any:
     """A private copy of an argument, so that the caller's later edits change nothing."""
     if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
+        if isinstance(value, jax.Array) and INJECTING.get():
+            return value
         if isinstance(value, jax.core.Tracer):
-            raise ValueError("arguments cannot be traced; build the pipeline outside jit and vmap")
+            raise ValueError(
+                "an option cannot be traced. Build the pipeline outside jit and vmap, with "
+                "jw.tunable('x', default) in its place, and call reset(key, tuned={'x': value})"
+            )
         return np.array(value) if value.ndim else value.item()
     is_numpy_type = isinstance(value, type) and issubclass(value, np.generic)
     if is_numpy_type or isinstance(value, np.dtype | type(jnp.float32)):

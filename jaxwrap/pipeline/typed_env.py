@@ -8,12 +8,14 @@ import jax
 from jaxwrap._compiler.pinned import Pinned
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.per_env import is_per_env
+from jaxwrap.core.recipe import Immutable
 from jaxwrap.core.settled import SettledTypes, difference
 from jaxwrap.core.spec import Spec, StepLimit
 from jaxwrap.core.wrapper import INHERITED, Wrapper
 
 
-class TypedEnv(Wrapper):
+class TypedEnv(Immutable, Wrapper):
     """An env with settled types and its default params filled in, pinned to what it computes now.
 
     `below` is the pipeline that it wraps, if it is a stage, and `restart` replaces its own.
@@ -31,6 +33,10 @@ class TypedEnv(Wrapper):
             for name in INHERITED:
                 if getattr(self, name) is getattr(Env, name, None):  # not passed on
                     setattr(self, name, getattr(below, name))
+
+        if any(map(is_per_env, jax.tree.leaves(defaults, is_leaf=is_per_env))):
+            raise ValueError("default params are one env's; give per_env ones to reset and step")
+        self._defaults = defaults
 
         def pinned(method: Callable) -> Pinned:
             def with_defaults(params: Params, *args: object) -> tuple[State, TimeStep]:
@@ -68,6 +74,15 @@ class TypedEnv(Wrapper):
         if self._restart is None:
             return self.reset(key, params)
         return self.types.start(*self._restart(params, key, ended))
+
+    def reset_masked(
+        self, key: chex.PRNGKey, state: State, mask: jax.Array, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        if not isinstance(self.env, Wrapper) or self.num_envs is None:
+            return Env.reset_masked(self, key, state, mask, params)
+        self._reset.require_unchanged()
+        params = self._defaults if params is None else params
+        return self.types.start(*self.env.reset_masked(key, state, mask, params))
 
     @property
     def overrides_restart(self) -> bool:

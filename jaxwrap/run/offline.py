@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from jaxwrap.core.stage import Stage, StageContext, unique_names
+from jaxwrap.core.stage import Settings, Stage, StageContext, tunables_of, unique_names
 from jaxwrap.core.transform import Transform
+from jaxwrap.core.tunable import fitted_values
 from jaxwrap.pipeline.pipe import StageLike, lifted
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.transforms.chain import chain
@@ -11,10 +12,13 @@ from jaxwrap.transforms.chain import chain
 Stages = Pipeline | StageLike | Sequence[StageLike]
 
 
-def as_transform(stages: Stages, statistics: Mapping | None = None) -> Transform:
+def as_transform(
+    stages: Stages, statistics: Mapping | None = None, *, tuned: Mapping | None = None
+) -> Transform:
     """The preprocessing of a pipeline, or of a list of stages, as one triple with fixed statistics.
 
-    Stages that only batch, reset or randomise the env are left out.
+    Stages that only batch, reset or randomise the env are left out. Tunables take their
+    defaults, or the values in `tuned`.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.frame_stack(2))
     >>> env = jw.pipe(env, jw.vectorize(8), jw.normalize_observation())
@@ -25,9 +29,10 @@ def as_transform(stages: Stages, statistics: Mapping | None = None) -> Transform
     own = stages_of(stages)
     fresh = map(StageContext, unique_names(own))
     contexts = stages.contexts if isinstance(stages, Pipeline) else fresh
+    settings = Settings(statistics, tuned=fitted_values(tunables_of(own), tuned))
     parts = []
     for index, (stage, context) in enumerate(zip(own, contexts)):
-        started = stage if statistics is None else stage.starting_from(statistics)
+        started = stage.given(settings)
         try:
             parts.append(started.without_env(context))
         except NotImplementedError:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import chex
@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from flax.errors import TraceContextError
 
 from jaxwrap._compiler.programs import Program, Values, trace
-from jaxwrap.core.env import Action, TimeStep
+from jaxwrap.core.env import Action, Env, TimeStep
 from jaxwrap.core.settled import strong
 from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.inputs import screened_action
+from jaxwrap.pipeline.pipeline import Pipeline
 
 Policy = Callable[[Any, chex.PRNGKey, TimeStep], tuple[Any, Action, Any]]
 
@@ -103,3 +104,19 @@ def _act(policy: Policy, spec: Spec, carry: Any, key: chex.PRNGKey, step: TimeSt
     if not isinstance(result[1], jax.Array):
         screened_action(spec, result[1])  # the env will no longer see which values are constant
     return result
+
+
+def acting(env: Env, program: Program | None, values: Values) -> Policy:
+    """The traced policy, or else random legal actions. Call it outside the loop."""
+    if program is not None:
+        return program.given(values)
+    return lambda carry, key, step: (carry, env.sample_action(key, step.observation), None)
+
+
+def compiled_with(
+    env: Pipeline, program: Program | None, loop: Callable, key: Hashable
+) -> Callable:
+    """`loop` jitted, or the one compiled earlier for the same `key` and an equal policy."""
+    if program is not None and not program.can_be_shared():
+        return jax.jit(loop)
+    return env.cached((key, program), lambda: jax.jit(loop))

@@ -12,6 +12,8 @@ from jaxwrap._compiler.programs import trace
 from jaxwrap.core.env import TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.spec import Spec
+from jaxwrap.core.stage import tunables_of
+from jaxwrap.core.tunable import fitted_values
 from jaxwrap.pipeline.cache import BoundedCache
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.run.offline import Stages, as_transform, stages_of
@@ -33,6 +35,7 @@ def apply(
     data: Data,
     *,
     statistics: Mapping | None = None,
+    tuned: Mapping | None = None,
     key: chex.PRNGKey | None = None,
     time_axis: int = 0,
 ) -> Data:
@@ -49,14 +52,16 @@ def apply(
     """
     if not isinstance(spec, Spec):
         raise TypeError("apply: the second argument is the spec of the recorded env, env.spec")
+    with blame("apply"):
+        settings = statistics, fitted_values(tunables_of(stages_of(transform)), tuned)
 
     def run(given: Record, time_axis: int | None = None) -> Record:
         with blame("apply"):
-            return _run(_code(transform, spec, time_axis), spec, given, statistics, key)
+            return _run(_code(transform, spec, time_axis), spec, given, settings, key)
 
     if isinstance(data, Trajectory):
         given = {name: value for name, value in vars(data).items() if value is not None}
-        given.pop("extras", None)
+        given = {name: x for name, x in given.items() if name not in ("extras", "state")}
         return data.replace(**run(given, time_axis))
     if not isinstance(data, TimeStep):
         return run({"next_observation": data})["next_observation"]
@@ -71,8 +76,9 @@ def _code(transform: Stages, spec: Spec, time_axis: int | None) -> Callable:
     """`transform_records`, compiled. Earlier code serves only if it is certainly the same."""
     stages = transform if isinstance(transform, Pipeline) else tuple(stages_of(transform))
 
-    def run(given: Record, statistics: Mapping | None, key: chex.PRNGKey | None) -> tuple:
-        return transform_records(as_transform(stages, statistics), spec, given, key, time_axis)
+    def run(given: Record, settings: tuple, key: chex.PRNGKey | None) -> tuple:
+        transform = as_transform(stages, settings[0], tuned=settings[1])
+        return transform_records(transform, spec, given, key, time_axis)
 
     if isinstance(stages, Pipeline):
         return stages.cached((apply, spec, time_axis), lambda: jax.jit(run))
@@ -91,13 +97,13 @@ def _traced_anew(fn: Callable, *args: Any) -> Any:
 
 
 def _run(
-    code: Callable, spec: Spec, given: Record, statistics: Mapping | None, key: chex.PRNGKey | None
+    code: Callable, spec: Spec, given: Record, settings: tuple, key: chex.PRNGKey | None
 ) -> Record:
     """Call `code`, and make up for the 64-bit values that JAX narrows on their way in."""
     spaces = recorded_spaces(spec)
     given = {name: _without_lists(spaces.get(name), x, name) for name, x in given.items()}
     arrays = jax.tree.map(lambda x: np.asarray(x) if type(x) is int else x, given)
-    results, casts = code(arrays, statistics, key)
+    results, casts = code(arrays, settings, key)
     leaves = named_leaves(given)
     for cast in casts:
         path, value = leaves[cast.position]

@@ -14,7 +14,14 @@ from jaxwrap.core.env import Env, Params, State, TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.pipeline import Pipeline
-from jaxwrap.run.policies import Policy, promoted, suggesting_carry, trace_policy
+from jaxwrap.run.policies import (
+    Policy,
+    acting,
+    compiled_with,
+    promoted,
+    suggesting_carry,
+    trace_policy,
+)
 from jaxwrap.run.trajectory import FIELDS, Trajectory
 from jaxwrap.spaces import Box
 from jaxwrap.spaces.sampling import typed_key
@@ -24,13 +31,13 @@ MOST_STEPS = 10**8
 MOST_BYTES = 2**40
 """Of a trajectory, on each device."""
 
+_USUAL = set(FIELDS) - {"state"}
 _FLAG = Box(dtype=bool)
 
 
 class _Loop(NamedTuple):
-    """All that a pipeline's compiled loop depends on, apart from the types of its arguments."""
+    """All that a pipeline's compiled loop depends on, besides its policy and arguments."""
 
-    policy: Program | None
     num_steps: int
     kept: frozenset[str]
     progress: bool
@@ -53,8 +60,8 @@ def rollout(
 
     The policy acts as it is at this call. Other weights or numbers in it do not compile again.
     What changes from step to step, such as a module with dropout, travels in `carry`. `keep`
-    names the fields of the trajectory to store, and `progress` shows a bar. `num_steps` is at
-    most 100,000,000.
+    names the fields of the trajectory to store; by default all but `"state"`. `progress` shows a
+    bar. `num_steps` is at most 100,000,000.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(16))
     >>> (state, step, _), trajectory = jw.rollout(env, None, key, *env.reset(key), 100)
@@ -69,7 +76,7 @@ def rollout(
                 "after the key come the state and the step that env.reset(key) returned"
             )
         num_steps = options.whole("num_steps", num_steps, least=0, most=MOST_STEPS)
-        kept = frozenset(FIELDS if keep is None else [keep] if isinstance(keep, str) else keep)
+        kept = frozenset(_USUAL if keep is None else [keep] if isinstance(keep, str) else keep)
         if unknown := kept - set(FIELDS):
             raise ValueError(f"cannot keep {sorted(unknown)}; choose from {FIELDS}")
     key, program, values = typed_key(key), None, None
@@ -77,7 +84,8 @@ def rollout(
         if policy is not None:
             step = promoted(step, _step_types(env.spec, step))
             program, values, carry = trace_policy(policy, env.spec, carry, key, step)
-        run = _compiled(env, _Loop(program, num_steps, kept, bool(progress)))
+        loop = _Loop(num_steps, kept, bool(progress))
+        run = compiled_with(env, program, functools.partial(_rollout, env, program, loop), loop)
         return run(values, key, state, step, params, carry)
 
 
@@ -86,15 +94,9 @@ def _step_types(spec: Spec, step: TimeStep) -> TimeStep:
     return TimeStep(spec.observation, spec.reward, _FLAG, _FLAG, spec.info, final)
 
 
-def _compiled(env: Pipeline, loop: _Loop) -> Callable:
-    def build() -> Callable:
-        return jax.jit(functools.partial(_rollout, env, loop))
-
-    return env.cached(loop, build) if not loop.policy or loop.policy.can_be_shared() else build()
-
-
 def _rollout(
     env: Pipeline,
+    program: Program | None,
     loop: _Loop,
     values: Values,
     key: chex.PRNGKey,
@@ -103,16 +105,14 @@ def _rollout(
     params: Params,
     carry: Any,
 ) -> tuple[tuple[State, TimeStep, Any], Trajectory]:
-    policy = None if loop.policy is None else loop.policy.given(values)
+    policy = acting(env, program, values)
 
     def advance(current: tuple, inputs: tuple) -> tuple[tuple, Trajectory]:
         (state, before, carry), (_, (policy_key, env_key)) = current, inputs
-        if policy is None:
-            action, extras = env.sample_action(policy_key, before.observation), None
-        else:
-            carry, action, extras = policy(carry, policy_key, before)
-        state, after = env.step(env_key, state, action, params)
+        carry, action, extras = policy(carry, policy_key, before)
         record = {"observation": before.observation, "action": action, "extras": extras}
+        record["state"] = env.unwrap(state) if "state" in loop.kept else None
+        state, after = env.step(env_key, state, action, params)
         record["next_observation"] = after.final_observation
         kept = {
             name: record[name] if name in record else getattr(after, name) for name in loop.kept

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxwrap.transforms.episode import TOTALS_COMPLETE
+
 
 class Trajectory(struct.PyTreeNode):
     """Transitions, time first. A field that was not kept is `None`.
@@ -26,9 +28,17 @@ class Trajectory(struct.PyTreeNode):
     next_observation: Any = None
     info: Any = None
     extras: Any = None
+    state: Any = None
+    """The innermost env's, before the action."""
 
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Trajectory))
+TOTALS = ("episode_return", "episode_length", "episode_info")
+
+
+def complete(done: jax.Array, info: dict[str, Any]) -> jax.Array:
+    """Where the totals are those of a whole episode, which under `episodic_life` is a game."""
+    return info.get(TOTALS_COMPLETE, done)
 
 
 def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str, Any]:
@@ -54,7 +64,7 @@ def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str,
         raise ValueError("episode_stats needs time first; for seeds, use jax.vmap(episode_stats)")
     # An env that is not reset goes on reporting the end of the same episode. That its length
     # never starts again is the only sign, since it may count frames, many to a step.
-    length = info["episode_length"]
+    length, done = info["episode_length"], complete(done, info)
     is_reset = jnp.any(length[1:] <= length[:-1])
     is_first = jnp.cumsum(done, axis=0) == 1
     done = done & (is_first if first_only else is_first | is_reset)
@@ -65,5 +75,5 @@ def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str,
         finished = jnp.expand_dims(done, range(done.ndim, total.ndim))
         return jnp.where(finished, total * 1.0, 0).sum(range(done.ndim)) / divisor
 
-    means = {name: jax.tree.map(mean, info[name]) for name in ("episode_return", "episode_length")}
+    means = {name: jax.tree.map(mean, info[name]) for name in TOTALS if name in info}
     return means | {"num_episodes": count}

@@ -17,6 +17,11 @@ def float_for(dtype: DTypeLike) -> np.dtype:
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)
 
 
+def sum_dtype(dtype: DTypeLike) -> np.dtype:
+    """A dtype in which a few values add up without overflow."""
+    return jnp.promote_types(dtype, jnp.float32 if is_float(dtype) else jnp.int32)
+
+
 def dtype_bounds(dtype: DTypeLike) -> tuple[float, float]:
     """The smallest and largest finite values of a dtype.
 

@@ -8,7 +8,7 @@ from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core import options
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.stage import StageContext, require_single
+from jaxwrap.core.stage import StageContext, require_new_games, require_single
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.core.wrapper import Wrapper
@@ -46,6 +46,7 @@ def atari_preprocessing(
 
     def wrap(env: Env, context: StageContext) -> Env:
         require_single(env, "it steps the inner env")
+        require_new_games(env, "it would idle and fire")
         has_fire = len(env.action_meanings) >= 3 and env.action_meanings[1] == "FIRE"
         env = NoopReset(env, context.part("noop"), noop_max, action=0)
         if grayscale and has(env.spec.observation, image.rgb("channels_last")):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.spaces.bounds import sum_dtype
 from jaxwrap.transforms.leafwise import with_leaves
 
 FRAMES = "num_env_frames"
@@ -57,13 +58,6 @@ def play(
         step = step.replace(observation=with_leaves(step.observation, maxima))
     reward, count = plus(totals, step)
     return state, step.replace(reward=reward), count.astype(jnp.int32)
-
-
-def sum_dtype(dtype: Any) -> Any:
-    """A dtype in which a few rewards add up without overflow."""
-    return jnp.promote_types(
-        dtype, jnp.float32 if jnp.issubdtype(dtype, jnp.floating) else jnp.int32
-    )
 
 
 def warm_up(

@@ -31,13 +31,14 @@ class Moments(struct.PyTreeNode):
         zeros = jnp.zeros(leaf.shape, float_for(leaf.dtype))
         return cls(zeros, zeros, zeros + 1, jnp.stack([zeros] * 3))
 
-    def update(self, batch: jax.Array) -> Self:
-        """Take in a batch of samples, leaving out those that are not finite."""
+    def update(self, batch: jax.Array, counts: jax.Array | None = None) -> Self:
+        """Take in a batch of samples, but for elements that are not finite or do not count."""
         batch = batch.astype(self.mean.dtype)
-        # On an accelerator a branch costs more than the passes that it saves.
-        mean, added, first, second = jax.lax.platform_dependent(
-            batch, cpu=self._sums_if_clean, default=self._sums
-        )
+        if counts is None:  # on an accelerator a branch costs more than the passes that it saves
+            sums = jax.lax.platform_dependent(batch, cpu=self._sums_if_clean, default=self._sums)
+        else:
+            sums = self._sums(jnp.where(counts, batch, jnp.nan))
+        mean, added, first, second = sums
         variance = jnp.where((self.count == 0) & (added > 0), 0, self.variance)
         count = jnp.maximum(self.count + added, 1)
         # The true mean is `mean + error`, so the deviations are taken from that.

@@ -9,7 +9,7 @@ import numpy as np
 from jaxwrap.core import options
 from jaxwrap.core.env import Env, Params, State, TimeStep
 from jaxwrap.core.errors import blame
-from jaxwrap.core.stage import StageContext, require_single
+from jaxwrap.core.stage import StageContext, require_new_games, require_single
 from jaxwrap.core.wrapper import Wrapper
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces.values import coerce, validate
@@ -34,6 +34,8 @@ def noop_reset(noop_max: int = 30, action: Any = 0) -> WrapperStage:
 class NoopReset(Wrapper):
     def __init__(self, env: Env, context: StageContext, noop_max: int, action: Any):
         require_single(env, "it steps the inner env")
+        if noop_max:
+            require_new_games(env, "it would idle")
         super().__init__(env)
         if isinstance(action, int | float):
             action = jax.tree.map(lambda leaf: np.full(leaf.shape, action), env.spec.action)

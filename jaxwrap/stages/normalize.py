@@ -1,8 +1,8 @@
 """Normalising with statistics that the whole batch shares."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import chex
 import jax
@@ -11,12 +11,12 @@ import numpy as np
 from flax import serialization, struct
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 from jaxwrap.core.errors import NeedsBatch
-from jaxwrap.core.recipe import Recipe, SameObject
+from jaxwrap.core.recipe import Recipe
 from jaxwrap.core.settled import difference
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.stage import Stage, StageContext
+from jaxwrap.core.stage import Settings, Stage, StageContext
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.core.wrapper import Layer, Stateful
@@ -29,6 +29,7 @@ from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, resolve
 from jaxwrap.stages.base import CallableStage
 from jaxwrap.stages.moments import Moments
+from jaxwrap.stages.pooling import Pool, living
 from jaxwrap.transforms.leafwise import update_spaces, update_values
 
 _EPSILON = 1e-8
@@ -89,12 +90,7 @@ def freeze(env: Env) -> Pipeline:
     64.0
     """
     env = pipe(env)
-
-    def frozen(stage: Stage, _: Pipeline) -> list[Stage]:
-        is_live = isinstance(stage, _Normalizer) and not stage.frozen
-        return [stage.recipe.build(frozen=True) if is_live and stage.recipe else stage]
-
-    return env.cached("frozen", lambda: env.rebuilt(frozen))
+    return env.cached(freeze, lambda: env.given(Settings(frozen=True)))
 
 
 class _Tracked(struct.PyTreeNode):
@@ -113,31 +109,36 @@ class _Normalizer(CallableStage):
     gamma: float | None
     frozen: bool
     saved: Mapping | None = None
+    widest_clip: float | None = None
+    """Of all the values of a tunable `clip`."""
 
     def __post_init__(self) -> None:
-        if self.clip is not None and not (isinstance(self.clip, int | float) and self.clip > 0):
+        if self.clip is None or options.is_tuned(self.clip):
+            return
+        if not (isinstance(self.clip, int | float) and self.clip > 0):
             raise ValueError(f"clip must be positive, or None for no clipping; got {self.clip!r}")
 
     def wrap(self, env: Env, context: StageContext) -> Env:
         return _Normalized(env, self, context.name)
 
-    def starting_from(self, statistics: Mapping | None) -> Stage:
-        if statistics is None:
-            if self.frozen:
-                raise ValueError(
-                    f"{self} has nothing to normalise with; "
-                    "call reset(key, statistics=jw.statistics(training_state))"
-                )
-            return self
-        started = dataclasses.replace(self, saved=statistics)
-        return started.with_recipe(self.recipe) if self.recipe else started
+    def given(self, settings: Settings) -> Stage:
+        stage = self
+        if settings.frozen and not self.frozen and self.recipe:
+            is_plain = not options.is_tuned([self.clip, self.gamma])
+            stage = self.recipe.build(frozen=True) if is_plain else self.with_fields(frozen=True)
+        return (
+            stage if settings.statistics is None else stage.with_fields(saved=settings.statistics)
+        )
+
+    def spanning(self, variants: Sequence[Stage]) -> Stage:
+        clips = [cast(_Normalizer, variant).clip for variant in variants]
+        if options.is_tuned(clips):
+            raise ValueError(f"the bounds of the {self.part} depend on it")
+        return self.with_fields(widest_clip=max(clip or np.inf for clip in clips))
 
     @property
-    def is_certain(self) -> bool:
-        return self.saved is None and super().is_certain
-
-    def identity(self) -> Hashable:
-        return super().identity(), SameObject(self.saved)
+    def needs_statistics(self) -> bool:
+        return self.frozen and self.saved is None
 
     def with_recipe(self, recipe: Recipe) -> Stage:
         # Its statistics keep their name, whatever factory returns it.
@@ -149,12 +150,12 @@ class _Normalizer(CallableStage):
 
     def spec_fn(self, spec: Spec) -> Spec:
         def outer(field: Field) -> Box:
-            limit = np.inf if self.clip is None else self.clip
+            limit = self.widest_clip or self.clip or np.inf
             dtype, mask = float_for(field.space.dtype), field.selected
             low, high = (bound.astype(dtype) for bound in field.space.bounds)
-            return Box(
-                np.where(mask, -limit, low), np.where(mask, limit, high), field.space.shape, dtype
-            )
+            low, high = np.where(mask, -limit, low), np.where(mask, limit, high)
+            unpadded = Pool(spec, self.part, field).unpadded
+            return Box(unpadded(low, np), unpadded(high, np), field.space.shape, dtype)
 
         space = update_spaces(getattr(spec, self.part), self.chosen(spec).values(), outer)
         return spec.replace(**{self.part: space})
@@ -164,18 +165,22 @@ class _Normalizer(CallableStage):
         chosen = [field._replace(option=moments[name]) for name, field in self.chosen(spec).items()]
 
         def normalized(field: Field, x: jax.Array) -> jax.Array:
-            raw = x.astype(field.option.mean.dtype)
+            raw, pool = x.astype(field.option.mean.dtype), Pool(spec, self.part, field)
+            mean, scale = map(pool.spread, (field.option.mean, field.option.scale(_EPSILON)))
             with jax.numpy_rank_promotion("allow"):
-                centred = raw - field.option.mean if self.gamma is None else raw
-                x = centred * field.option.scale(_EPSILON)
-                x = x if self.clip is None else jnp.clip(x, -self.clip, self.clip)
-                return x if field.mask is None else jnp.where(field.mask, x, raw)
+                centred = raw - mean if self.gamma is None else raw
+                x = centred * scale
+                x = x if self.clip is None else jnp.clip(x, -self.clip, self.clip).astype(x.dtype)
+                return pool.unpadded(x if field.mask is None else jnp.where(field.mask, x, raw))
 
         return update_values(getattr(spec, self.part), value, chosen, normalized)
 
     def moments(self, spec: Spec, name: str) -> dict[str, Moments]:
         """The moments to start from. Saved ones may be the plain dicts of a checkpoint."""
-        empty = {path: Moments.empty(field.space) for path, field in self.chosen(spec).items()}
+        empty = {
+            path: Moments.empty(Pool(spec, self.part, field).space)
+            for path, field in self.chosen(spec).items()
+        }
         if self.saved is None:
             return empty
         if not isinstance(self.saved, Mapping) or name not in self.saved:
@@ -231,6 +236,15 @@ class _Normalized(Stateful):
     ) -> tuple[Layer, TimeStep]:
         return self._begin(ended.memory.moments, *self.env.restart(key, ended.inner, params))
 
+    def reset_masked(
+        self, key: chex.PRNGKey, state: Layer, mask: jax.Array, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = self.env.reset_masked(key, state.inner, mask, params)
+        if self.normalizer.gamma is None:
+            return Layer(inner, state.memory), self._normalized(state.memory, step)
+        fresh, step = self._begin(state.memory.moments, inner, step)
+        return Layer(inner, where_masked(mask, fresh.memory, state.memory)), step
+
     def _begin(
         self, moments: dict[str, Moments], inner: State, step: TimeStep
     ) -> tuple[Layer, TimeStep]:
@@ -250,27 +264,42 @@ class _Normalized(Stateful):
         return finish(inner, state.memory, step)
 
     def _observe(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
-        tracked = self._update(tracked, jax.tree.leaves(step.observation))
+        tracked = self._update(
+            tracked, jax.tree.leaves(step.observation), living(self.env.spec, step.observation)
+        )
+        return Layer(inner, tracked), self._normalized(tracked, step)
+
+    def _normalized(self, tracked: _Tracked, step: TimeStep) -> TimeStep:
         final = None if step.final is None else self._apply(tracked, step.final)
-        step = step.replace(observation=self._apply(tracked, step.observation), final=final)
-        return Layer(inner, tracked), step
+        return step.replace(observation=self._apply(tracked, step.observation), final=final)
 
     def _reward(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
-        rewards, gamma = jax.tree.leaves(step.reward), self.normalizer.gamma or 0
+        rewards, gamma = jax.tree.leaves(step.reward), cast(float, self.normalizer.gamma)
         returns = [
             (gamma * total + reward).astype(total.dtype)
             for total, reward in zip(tracked.returns or [], rewards)
         ]
-        tracked = self._update(tracked, returns)
+        alive = living(self.env.spec, step.final_observation)
+        # When an episode terminates no agent is alive, but each gets its last reward.
+        tracked = self._update(
+            tracked, returns, None if alive is None else alive | step.done[:, None]
+        )
         # One NaN reward must not keep the rest of its episode out of the statistics.
         keep = jax.vmap(lambda done, total: jnp.where(done | ~jnp.isfinite(total), 0, total))
         tracked = tracked.replace(returns=[keep(step.done, total) for total in returns])
         return Layer(inner, tracked), step.replace(reward=self._apply(tracked, step.reward))
 
-    def _update(self, tracked: _Tracked, leaves: list[jax.Array]) -> _Tracked:
+    def _update(
+        self, tracked: _Tracked, leaves: list[jax.Array], alive: jax.Array | None
+    ) -> _Tracked:
         if self.normalizer.frozen:
             return tracked
-        moments = {n: tracked.moments[n].update(leaves[f.position]) for n, f in self.chosen.items()}
+        moments = {}
+        for name, field in self.chosen.items():
+            pool = Pool(self.env.spec, self.normalizer.part, field)
+            moments[name] = tracked.moments[name].update(
+                *pool.samples(leaves[field.position], alive)
+            )
         return tracked.replace(moments=moments)
 
     def _apply(self, tracked: _Tracked, value: Any) -> Any:

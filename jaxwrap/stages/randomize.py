@@ -1,6 +1,8 @@
 """Domain randomisation."""
 
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax
@@ -8,65 +10,123 @@ import jax.numpy as jnp
 
 from jaxwrap._compiler.pinned import Pinned
 from jaxwrap._compiler.tracing import abstract_key
-from jaxwrap.core.env import Action, Env, Params, TimeStep
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.settled import strong
-from jaxwrap.core.stage import StageContext, require_single
+from jaxwrap.core.stage import Settings, Stage, StageContext, require_new_games, require_single
 from jaxwrap.core.wrapper import Layer, Stateful
 from jaxwrap.pipeline.registry import builtin
+from jaxwrap.spaces import infer
+from jaxwrap.spaces.paths import beside, insert, split_path
 from jaxwrap.spaces.sampling import is_key
-from jaxwrap.stages.base import SimulationStage, WrapperStage
+from jaxwrap.stages.base import CallableStage
 
 
 @builtin
-def randomize(fn: Callable[[chex.PRNGKey, Params], Params]) -> WrapperStage:
-    """Give each episode of each environment its own params, `fn(key, params)`.
+def randomize(
+    fn: Callable[[chex.PRNGKey, Params], Params], into: str | None = None
+) -> CallableStage:
+    """Give each episode of each environment its own params.
 
-    >>> gravity = lambda key, params: params.replace(g=jax.random.uniform(key, minval=8, maxval=12))
-    >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.randomize(gravity), jw.vectorize(8))
-    >>> env.reset(key)[1].observation.shape
-    (8, 3)
+    Args:
+        fn: `fn(key, params)` returns the episode's params. With `into`, `(params, shown)`.
+        into: Where `shown` goes for the whole episode, as in `"info/level"` or
+            `"observation/physics"`.
+
+    >>> def gravity(key, params):
+    ...     g = jax.random.uniform(key, minval=8, maxval=12)
+    ...     return params.replace(g=g), g
+    >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.randomize(gravity, "info/g"), jw.vectorize(8))
+    >>> env.reset(key)[1].info["g"].shape
+    (8,)
     """
-    return SimulationStage(lambda env, context: Randomized(env, context, fn))
+    path = None if into is None else split_path(into)
+    if path is not None and (path[0] not in ("observation", "info") or len(path) < 2):
+        raise ValueError(f"into must be like 'info/level' or 'observation/physics', got {into!r}")
+    return _Randomize(fn, path)
 
 
-class Randomized(Stateful):
-    def __init__(self, env: Env, context: StageContext, fn: Callable):
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Randomize(CallableStage):
+    fn: Callable
+    into: list[str] | None
+    same_draw: bool = False
+
+    def wrap(self, env: Env, context: StageContext) -> Env:
         require_single(env, "it draws params for each episode")
-        super().__init__(env)
-        self.own_key, self.draw = context.key, context.once(lambda: _Draw(fn, env))
-        self.spec = self.draw.spec
-        if self.default_params is not None:
-            jax.eval_shape(lambda key: self.reset(key), abstract_key())
+        require_new_games(env, "it would change the params")
+        draw = context.once(lambda: _Draw(self.fn, self.into, env))
+        return (_SameDraw if self.same_draw else Randomized)(env, context, draw)
 
-    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
-        drawn = self.draw.pinned(self.own_key(key), params)
-        inner, step = self.env.reset(key, drawn)
-        return Layer(inner, drawn), step
+    def without_env(self, context: StageContext) -> None:
+        if self.into and self.into[0] == "observation":
+            raise NotImplementedError  # the agent needs what only the simulator knows
 
-    def step(
-        self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
-    ) -> tuple[Layer, TimeStep]:
-        inner, step = self.env.step(key, state.inner, action, state.memory)
-        return Layer(inner, state.memory), step
+    def given(self, settings: Settings) -> Stage:
+        return self.with_fields(same_draw=True) if settings.same_draw else self
 
 
 class _Draw:
     """The user's function, pinned, and the spec that holds for whatever it draws."""
 
-    def __init__(self, fn: Callable, env: Env):
-        self.spec, defaults = env.spec, env.default_params
+    def __init__(self, fn: Callable, into: list[str] | None, env: Env):
+        self.spec, self.into, defaults = env.spec, into, env.default_params
 
-        def draw(key: chex.PRNGKey, params: Params) -> Params:
-            drawn = fn(key, defaults if params is None else params)
-            if drawn is None:
+        def draw(key: chex.PRNGKey, params: Params) -> Any:
+            result = fn(key, defaults if params is None else params)
+            if into and not (type(result) is tuple and len(result) == 2):
+                raise ValueError("with into=, fn(key, params) must return (params, shown)")
+            if (drawn := self.params_in(result)) is None:
                 raise ValueError("fn(key, params) must return the new params")
             if params is None and (limit := env.spec.step_limit) and limit.param:
                 frames = getattr(drawn, limit.param, None)
                 is_drawn = isinstance(frames, jax.core.Tracer)
                 self.spec = env.spec.replace(max_steps=limit.steps(None if is_drawn else frames))
-            return jax.tree.map(lambda x: x if is_key(x) else strong(x, jnp.result_type(x)), drawn)
+            return jax.tree.map(lambda x: x if is_key(x) else strong(x, jnp.result_type(x)), result)
 
         self.pinned = Pinned(draw, "randomize's function")
-        if defaults is not None:
-            jax.eval_shape(self.pinned, abstract_key(), None)
+        if defaults is not None or into:
+            result = jax.eval_shape(self.pinned, abstract_key(), None)
             self.pinned.seal()
+            if into:
+                self.spec = self.showing(self.spec, (None, infer(result[1])))
+
+    def params_in(self, result: Any) -> Params:
+        return result[0] if self.into else result
+
+    def showing(self, target: Any, result: Any) -> Any:
+        """A step or a spec, with what is to be shown of a draw."""
+        if not self.into:
+            return target
+        part, *path = self.into
+        put = beside if part == "observation" else insert
+        return target.replace(**{part: put(getattr(target, part), path, result[1])})
+
+
+class Randomized(Stateful):
+    def __init__(self, env: Env, context: StageContext, draw: _Draw):
+        super().__init__(env)
+        self.own_key, self.draw, self.spec = context.key, draw, draw.spec
+        if self.default_params is not None:
+            jax.eval_shape(lambda key: self.reset(key), abstract_key())
+
+    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
+        drawn = self.draw.pinned(self.own_key(key), params)
+        return self._under(drawn, self.env.reset, key)
+
+    def step(
+        self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        return self._under(state.memory, self.env.step, key, state.inner, action)
+
+    def _under(self, drawn: Any, method: Callable, *args: State) -> tuple[Layer, TimeStep]:
+        inner, step = method(*args, self.draw.params_in(drawn))
+        return Layer(inner, drawn), self.draw.showing(step, drawn)
+
+
+class _SameDraw(Randomized):
+    """For the later episodes of a trial."""
+
+    def restart(
+        self, key: chex.PRNGKey, ended: Layer, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        return self._under(ended.memory, self.env.restart, key, ended.inner)

@@ -16,10 +16,11 @@ from jaxwrap.core.stage import StageContext, require_single
 from jaxwrap.core.wrapper import Wrapper
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
+from jaxwrap.spaces.bounds import sum_dtype
 from jaxwrap.spaces.fields import NUMBERS, Fields, resolve
 from jaxwrap.spaces.images import images_among
 from jaxwrap.stages.base import WrapperStage
-from jaxwrap.stages.frames import FRAMES, MOST_FRAMES, play, sum_dtype
+from jaxwrap.stages.frames import FRAMES, MOST_FRAMES, play
 
 
 @builtin

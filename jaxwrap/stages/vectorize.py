@@ -9,8 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.env import Action, Env, Params, State, TimeStep, blank_step
+from jaxwrap.core.per_env import split_params
+from jaxwrap.core.recipe import Immutable
 from jaxwrap.core.stage import StageContext
 from jaxwrap.core.wrapper import Batching
 from jaxwrap.pipeline.registry import builtin_with
@@ -55,7 +58,7 @@ def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -
     return SimulationStage(wrap)
 
 
-class Vectorized(Batching):
+class Vectorized(Immutable, Batching):
     num_envs: int
 
     def __init__(self, env: Env, num_envs: int, mesh: Mesh | None):
@@ -74,6 +77,16 @@ class Vectorized(Batching):
 
         return self._each(restart, key, params, ended)
 
+    def reset_masked(
+        self, key: chex.PRNGKey, state: State, mask: jax.Array, params: Params = None
+    ) -> tuple[State, TimeStep]:
+        def reset(make_key: Callable, params: Params, state: State, flag: jax.Array) -> tuple:
+            blank = blank_step(self.spec)
+            old = state, blank.replace(final=blank.observation if self.autoresets else None)
+            return replace_where(flag, lambda: self.env.reset(make_key(), params), old)
+
+        return self._each(reset, key, params, state, mask)
+
     def step(
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[State, TimeStep]:
@@ -85,9 +98,12 @@ class Vectorized(Batching):
         return self._each(step, key, params, state, action)
 
     def _each(self, fn: Callable, key: chex.PRNGKey, params: Params, *batched: Any) -> Any:
+        shared_params, own_params, join = split_params(params)
+
         def one_env(shared: tuple, own: tuple) -> Any:
-            (key, params), (lane, *rest) = shared, own
-            return fn(functools.partial(child, key, lane, self.num_envs), params, *rest)
+            (key, shared_params), (lane, own_params, *rest) = shared, own
+            make_key = functools.partial(child, key, lane, self.num_envs)
+            return fn(make_key, join(shared_params, own_params), *rest)
 
         run = jax.vmap(one_env, in_axes=(None, 0))
         if self.mesh is not None:
@@ -100,4 +116,7 @@ class Vectorized(Batching):
                 out_specs=split,
                 check_vma=False,
             )
-        return run((key, params), (jnp.arange(self.num_envs, dtype=jnp.uint32), *batched))
+        return run(
+            (key, shared_params),
+            (jnp.arange(self.num_envs, dtype=jnp.uint32), own_params, *batched),
+        )

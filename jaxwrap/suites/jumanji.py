@@ -82,6 +82,23 @@ def _num_agents(env: Any, first: Any) -> int:
     return env.num_agents if isinstance(env.unwrapped, teams) else first.discount.size
 
 
+def _agent_fields(env: Any) -> tuple[str, ...] | None:
+    """Shapes will not tell: by default Connector has ten agents, and a shared grid of ten rows."""
+    from jumanji import environments as games
+
+    vehicles = tuple(f"vehicles/{name}" for name in ("coordinates", "local_times", "capacities"))
+    known = {
+        games.Cleaner: ("agents_locations",),
+        games.Connector: (),
+        games.LevelBasedForaging: ("agents_view",),
+        games.MMST: ("positions",),
+        games.MultiCVRP: vehicles,
+        games.RobotWarehouse: ("agents_view",),
+        games.SearchAndRescue: ("searcher_views", "positions"),
+    }
+    return next((paths for game, paths in known.items() if isinstance(env.unwrapped, game)), None)
+
+
 def _ends(step: Any) -> tuple[jax.Array, jax.Array]:
     """Whether the episode terminated, and whether each agent did."""
     stopped = step.discount == 0
@@ -103,6 +120,7 @@ class Jumanji(Env):
             max_steps=episode_length(self.time_limit),
             agents=agent_names(_num_agents(env, first)),
             action_mask=mask_if_any(observation, action),
+            agent_fields=_agent_fields(env),
         )
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:

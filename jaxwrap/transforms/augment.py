@@ -80,14 +80,14 @@ def random_flip(
     def outer(leaf: Leaf) -> Leaf:
         low, high = leaf.bounds
         for axis, chance in zip(spatial(leaf), chances):
-            if chance:
+            if options.is_tuned(chance) or chance:
                 low = np.minimum(low, np.flip(low, axis))
                 high = np.maximum(high, np.flip(high, axis))
         return reshaped(leaf, low, high, leaf.shape)
 
     def flip(leaf: Leaf, image: jax.Array, draws: jax.Array) -> jax.Array:
         for axis, chance, draw in zip(spatial(leaf), chances, draws):
-            if chance:
+            if options.is_tuned(chance) or chance:
                 image = jnp.where(draw < chance, jnp.flip(image, axis), image)
         return image
 
@@ -124,7 +124,8 @@ def add_noise(std: ArrayLike, *, fields: Fields = None) -> Transform:
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.add_noise(0.1, fields="[2]")).spec.observation
     Box([-1, -1, -inf], [1, 1, inf], (3,), float32)
     """
-    if not np.all(np.isfinite(stds := as_numbers("std", std)) & (stds >= 0)):
+    is_tuned = options.is_tuned(std)
+    if not is_tuned and not np.all(np.isfinite(stds := as_numbers("std", std)) & (stds >= 0)):
         raise ValueError(f"std must be finite and not negative, got {std!r}")
 
     def noisy(spec: Spec) -> list[Field]:
@@ -132,7 +133,7 @@ def add_noise(std: ArrayLike, *, fields: Fields = None) -> Transform:
         return [f._replace(option=fit_to(f, std, "std") * f.selected) for f in chosen]
 
     def opened(field: Field) -> Leaf:
-        (low, high), where = field.space.bounds, field.option > 0
+        (low, high), where = field.space.bounds, field.selected if is_tuned else field.option > 0
         return field.space.replace(
             low=np.where(where, -np.inf, low), high=np.where(where, np.inf, high)
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import cast
 
 import chex
 
@@ -9,7 +10,7 @@ from jaxwrap.core.env import Action, TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.recipe import Recipe
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.stage import Stage, StageContext, unique_names
+from jaxwrap.core.stage import Settings, Stage, StageContext, unique_names
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory, TypedTransform
 from jaxwrap.pipeline.cache import BoundedCache
@@ -32,7 +33,7 @@ def chain(*transforms: Stage) -> Transform:
     """
     stages = lifted(transforms)
     for stage in stages:
-        if not isinstance(stage, Transform) and not _has_statistics(stage):
+        if not isinstance(stage, Transform) and not _outlives_episodes(stage):
             raise ValueError(f"{stage!r} is not a Transform; give it to jw.pipe instead")
     contexts, typed = list(map(StageContext, unique_names(stages))), BoundedCache(8)
 
@@ -41,7 +42,9 @@ def chain(*transforms: Stage) -> Transform:
         for stage in stages:
             with blame(stage):
                 if not isinstance(stage, Transform):
-                    raise ValueError("needs statistics; use jw.as_transform(stages, statistics)")
+                    raise ValueError(
+                        "needs statistics or tuned values; use jw.as_transform(stages, ...)"
+                    )
                 links.append(TypedTransform(stage, spec))
             spec = links[-1].outer
         return links
@@ -84,16 +87,24 @@ class _Chain(Transform):
     """In a pipeline its stages stand by themselves, unless a factory has made them one."""
 
     stages: tuple[Stage, ...] = ()
+    is_one: bool = False
 
     @property
     def parts(self) -> Sequence[Stage]:
-        return self.stages
+        return (self,) if self.is_one else self.stages
+
+    def spanning(self, variants: Sequence[Stage]) -> Transform:
+        columns = zip(self.stages, *(cast(_Chain, variant).stages for variant in variants))
+        spanned = chain(*(stage.spanning(others) for stage, *others in columns))
+        return self.with_fields(
+            spec_fn=spanned.spec_fn, obs_fn=spanned.obs_fn, act_fn=spanned.act_fn
+        )
 
     def with_recipe(self, recipe: Recipe) -> Stage:
-        if self.recipe is None or any(map(_has_statistics, self.stages)):
-            return super().with_recipe(recipe)
-        return Transform(*self).with_recipe(recipe)
+        is_one = self.recipe is not None and not any(map(_outlives_episodes, self.stages))
+        return Stage.with_recipe(dataclasses.replace(self, is_one=is_one), recipe)
 
 
-def _has_statistics(stage: Stage) -> bool:
-    return stage.starting_from({}) is not stage
+def _outlives_episodes(stage: Stage) -> bool:
+    """Whether it has values that only a pipeline keeps, and is a triple once they are fixed."""
+    return bool(stage.tunables) or stage.given(Settings(statistics={})) is not stage

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxwrap.core import options
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
@@ -51,7 +52,13 @@ def clip_action(
     """
     limits = interval(low, high)
 
-    def plan(field: Field) -> tuple[Leaf, Callable]:
+    def plan(field: Field) -> tuple[Leaf | None, Callable]:
+        if options.is_tuned(limits):
+            to_limits, to_bounds = (
+                _tuned_clip(field, *limits),
+                _clip(field.space, *field.space.bounds),
+            )
+            return None, lambda x: to_bounds(to_limits(x))
         inner, (least, most) = field.space, _limits(field, *limits)
         bounds = np.maximum(inner.bounds[0], least), np.minimum(inner.bounds[1], most)
         if np.any(bounds[0] > bounds[1]):
@@ -67,7 +74,9 @@ def _clipping(low: ArrayLike | None, high: ArrayLike | None) -> Plan:
         raise ValueError("give low, high or both")
     limits = interval(low, high)
 
-    def plan(field: Field) -> tuple[Box, Callable]:
+    def plan(field: Field) -> tuple[Box | None, Callable]:
+        if options.is_tuned(limits):
+            return None, _tuned_clip(field, *limits)
         inner, (least, most) = field.space, _limits(field, *limits)
         bottom, top = (np.clip(bound, least, most).astype(least.dtype) for bound in inner.bounds)
         return Box(bottom, top, inner.shape, inner.dtype), _clip(inner, least, most)
@@ -89,3 +98,11 @@ def _clip(leaf: Leaf, low: np.ndarray, high: np.ndarray) -> Callable[[jax.Array]
         None if np.isinf(side).all() else constant(side) for side in (low, high)
     )
     return lambda x: jnp.clip(x.astype(leaf.dtype), low_or_none, high_or_none)
+
+
+def _tuned_clip(field: Field, low: ArrayLike, high: ArrayLike) -> Callable[[jax.Array], jax.Array]:
+    least, most = jnp.asarray(fit_to(field, low, "low")), jnp.asarray(fit_to(field, high, "high"))
+    if field.space.is_discrete:
+        least, most = jnp.ceil(least), jnp.floor(most)
+    dtype = field.space.dtype  # to which a cast saturates
+    return lambda x: jnp.clip(x.astype(dtype), least.astype(dtype), most.astype(dtype))

@@ -1,6 +1,7 @@
 """When episodes end, and what they add up to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import chex
 import jax
@@ -12,20 +13,25 @@ from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.registry import builtin
-from jaxwrap.spaces.bounds import float_for
+from jaxwrap.spaces.bounds import float_for, sum_dtype
+from jaxwrap.spaces.fields import resolve
+from jaxwrap.spaces.paths import prune
 from jaxwrap.transforms.history import count_up
-from jaxwrap.transforms.leafwise import leaves_of
+from jaxwrap.transforms.leafwise import leaves_of, with_leaves
+
+TOTALS_COMPLETE = "episode_done"
+"""The entry of `info` that marks complete totals, where `done` does not."""
 
 
 @builtin
-def time_limit(steps: int) -> Transform:
+def time_limit(steps: options.Count) -> Transform:
     """Truncate an episode after this many steps.
 
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.time_limit(3), jw.autoreset())
     >>> jw.rollout(env, None, key, *env.reset(key), 6)[1].truncated.tolist()
     [False, False, True, False, False, True]
     """
-    options.whole("steps", steps)
+    options.count("steps", steps)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         time = count_up(memory)
@@ -65,22 +71,52 @@ def non_episodic() -> Transform:
 
 
 @builtin
-def record_episodes() -> Transform:
+def record_episodes(info: Mapping[Any, str] | None = None) -> Transform:
     """Keep `info["episode_return"]` and `info["episode_length"]`, complete where `step.done`.
+
+    Args:
+        info: `{selector: "sum" or "last"}`. These entries of `info` are summed over the episode's
+            steps, or taken from the latest, and go under `info["episode_info"]`.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.record_episodes(), jw.autoreset())
     >>> jw.rollout(env, None, key, *env.reset(key), 3)[1].info["episode_return"].tolist()
     [1.0, 2.0, 3.0]
     """
+    if info is not None and not (
+        isinstance(info, Mapping) and all(how in ("sum", "last") for how in info.values())
+    ):
+        raise ValueError(f"""info must be like {{"score": "sum", "level": "last"}}, got {info!r}""")
+
+    def chosen(spec: Spec) -> dict[int, str]:
+        return {
+            f.position: how for name, how in (info or {}).items() for f in resolve(spec.info, name)
+        }
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         rewards = [x.astype(float_for(x.dtype)) for x in leaves_of(spec.reward, step.reward)]
-        if memory is None:
-            totals, length = [jnp.zeros_like(reward) for reward in rewards], count_up(None)
-        else:
-            totals, length = [a + b for a, b in zip(memory[0], rewards)], count_up(memory[1])
+        totals = _added(memory and memory[0], rewards)
+        length = count_up(memory and memory[1])
         returns = jax.tree.unflatten(jax.tree.structure(spec.reward), totals)
-        info = {**step.info, "episode_return": returns, "episode_length": length}
-        return (totals, length), step.replace(info=info)
+        added = {"episode_return": returns, "episode_length": length}
+        if TOTALS_COMPLETE in step.info:
+            added[TOTALS_COMPLETE] = step.done
+        if not (ways := chosen(spec)):
+            return (totals, length), step.replace(info=step.info | added)
+
+        entries = leaves_of(spec.info, step.info)
+        summed = [position for position, how in ways.items() if how == "sum"]
+        sums = _added(
+            memory and memory[2], [entries[i].astype(sum_dtype(entries[i].dtype)) for i in summed]
+        )
+        whole = with_leaves(spec.info, [*enumerate(entries), *zip(summed, sums)])
+        added["episode_info"] = prune(whole, ways)
+        return (totals, length, sums), step.replace(info=step.info | added)
 
     return Transform(obs_fn=obs_fn)
+
+
+def _added(totals: list[jax.Array] | None, values: list[jax.Array]) -> list[jax.Array]:
+    """Zeros when an episode starts, and then the totals with a step's values."""
+    if totals is None:
+        return [jnp.zeros_like(value) for value in values]
+    return [total + value for total, value in zip(totals, values)]

@@ -20,6 +20,7 @@ from jaxwrap.spaces.limits import MOST_ELEMENTS, MOST_HISTORY, MOST_REMEMBERED, 
 from jaxwrap.spaces.masks import NEWEST
 from jaxwrap.spaces.paths import beside
 from jaxwrap.spaces.values import coerce, label
+from jaxwrap.transforms.agent_facts import with_leading_axis
 from jaxwrap.transforms.leafwise import update_spaces, update_values, with_leaves
 from jaxwrap.transforms.mask_fact import after_changing, is_mask, mask_after, with_observation
 from jaxwrap.tree import PyTree
@@ -56,7 +57,8 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
         chosen, mask = _remembered(spec.observation, fields, size, kind), spec.action_mask
         if axis is None and any(map(is_mask(spec), chosen)):
             mask = f"{mask}{NEWEST}"
-        return with_observation(spec, update_spaces(spec.observation, chosen, stacked), mask)
+        outer = with_observation(spec, update_spaces(spec.observation, chosen, stacked), mask)
+        return outer if axis is not None else with_leading_axis(spec, outer, chosen)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         chosen = _remembered(spec.observation, fields, size, kind)
@@ -172,7 +174,7 @@ def sticky_action(probability: float) -> Transform:
 
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
         has_acted, last = memory
-        repeat = has_acted & jax.random.bernoulli(key, float(probability))
+        repeat = has_acted & jax.random.bernoulli(key, probability * 1.0)
         action = coerce(spec.action, action, path="action")
         played = jax.tree.map(lambda old, new: jnp.where(repeat, old, new), last, action)
         return (True, played), played

@@ -1,5 +1,6 @@
 """Rearranging nested observations and actions."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,6 +21,7 @@ from jaxwrap.spaces.fields import Fields, Selector, resolve
 from jaxwrap.spaces.masks import mask_positions
 from jaxwrap.spaces.paths import insert, locate, prune, subtree
 from jaxwrap.spaces.values import coerce
+from jaxwrap.transforms.agent_facts import with_moved_agents
 from jaxwrap.transforms.mask_fact import mask_after, with_observation
 
 
@@ -154,8 +156,9 @@ def _rearranging(arrange: Callable[[Space, Any], Any]) -> Transform:
 
     def spec_fn(spec: Spec) -> Spec:
         space = spec.observation
-        outer = arrange(space, space)
-        return with_observation(spec, outer, mask_after(spec, lambda value: arrange(space, value)))
+        move = functools.partial(arrange, space)
+        outer = with_observation(spec, move(space), mask_after(spec, move))
+        return with_moved_agents(spec, outer, move)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         value = coerce(spec.observation, step.observation, path="observation")

@@ -21,7 +21,10 @@ from jaxwrap.transforms.mask_fact import after_changing
 from jaxwrap.tree import PyTree
 
 Plan = Callable[[Field], tuple[Space, Callable[[jax.Array], Any]]]
-"""For one field: the space that the agent sees, and the function that maps its values."""
+"""For one field: the space that the agent sees, and the function that maps its values.
+
+The space is `None` if it depends on a tunable's value.
+"""
 
 Choose = Callable[[Spec, str], list[Field]]
 """The fields to act on, in the spec's `"observation"`, `"reward"` or `"action"`."""
@@ -44,9 +47,14 @@ def leafwise(part: str, choose: Choose, plan: Plan, **facts: bool) -> Transform:
     def planned(field: Field) -> tuple[Space, Callable]:
         return _plan(field, plan, part == "action")
 
+    def outer(field: Field) -> Space:
+        if (space := planned(field)[0]) is None:
+            raise ValueError(f"the bounds of the {part} depend on it")
+        return space
+
     def spec_fn(spec: Spec) -> Spec:
         chosen = choose(spec, part)
-        space = update_spaces(spec.spaces[part], chosen, lambda field: planned(field)[0])
+        space = update_spaces(spec.spaces[part], chosen, outer)
         spec = after_changing(spec, chosen) if part == "observation" else spec
         return spec.replace(**{part: space}, **facts)
 
@@ -98,6 +106,14 @@ def _plan(field: Field, plan: Plan, is_action: bool) -> tuple[Space, Callable]:
         outer, fn = plan(field)
     if (mask := field.mask) is None:
         return outer, fn
+
+    def inside_block(x: jax.Array) -> jax.Array:
+        mapped = fn(x)
+        kept = round_to(field.space, x) if is_action else x.astype(jnp.result_type(mapped, x))
+        return jnp.where(mask, mapped, kept)
+
+    if outer is None:
+        return outer, inside_block
     if not isinstance(outer, Leaf) or outer.shape != field.space.shape:
         raise ValueError(f"a block of {field.path!r} must keep its shape; select the whole field")
     dtype = jnp.promote_types(outer.dtype, field.space.dtype)
@@ -105,9 +121,4 @@ def _plan(field: Field, plan: Plan, is_action: bool) -> tuple[Space, Callable]:
         np.where(mask, new.astype(dtype), old.astype(dtype))
         for new, old in zip(outer.bounds, field.space.bounds)
     )
-
-    def inside_block(x: jax.Array) -> jax.Array:
-        mapped = fn(x)
-        return jnp.where(mask, mapped, round_to(field.space, x) if is_action else x.astype(dtype))
-
     return Box(low, high, outer.shape, dtype), inside_block

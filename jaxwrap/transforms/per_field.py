@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,18 +16,23 @@ PerField: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | Sequence[tuple[Field
 """Numbers, `{field: numbers}`, or a list of such pairs."""
 
 
+def numbers(name: str, value: ArrayLike) -> Any:
+    """An option as floats: NumPy's float64, or a JAX array if it holds a tunable's value."""
+    return jnp.asarray(value, float) if options.is_tuned(value) else as_numbers(name, value)
+
+
 def interval(
     low: ArrayLike | None, high: ArrayLike | None, finite: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """The options `low` and `high` as float64, where `None` is an open side."""
-    low = None if low is None else as_numbers("low", low)
-    high = None if high is None else as_numbers("high", high)
-    return options.interval(low, high, finite)
+    least = numbers("low", -np.inf if low is None else low)
+    most = numbers("high", np.inf if high is None else high)
+    return (least, most) if options.is_tuned([low, high]) else options.interval(least, most, finite)
 
 
 def fit_to(field: Field, value: ArrayLike, name: str) -> np.ndarray:
     """An option as float64 in the field's rank, to which it must broadcast."""
-    array, shape = as_numbers(name, value), field.space.shape
+    array, shape = numbers(name, value), field.space.shape
     if array.ndim > len(shape) or any(
         a not in (1, b) for a, b in zip(array.shape[::-1], shape[::-1])
     ):
@@ -42,15 +48,16 @@ def per_field(
 ) -> dict[int, Field]:
     """Each field that an option names, with that option's value for every element."""
     chosen: dict[int, Field] = {}
+    xp: Any = jnp if options.is_tuned(option) else np
     for selector, value in pairs_of(option, fields):
         for field in resolve(space, selector, kind, blocks=True):
             values = fit_to(field, value, f"the {name} of {field.path or 'the array'}")
-            if not np.isfinite(values).all():
+            if xp is np and not np.isfinite(values).all():
                 raise ValueError(f"{name} must be finite, got {value!r}")
             if field.mask is not None:
-                values = np.where(field.mask, values, combine.identity)
+                values = xp.where(field.mask, values, combine.identity)
             if field.position in chosen:
-                values = combine(values, chosen[field.position].option)
+                values = getattr(xp, combine.__name__)(values, chosen[field.position].option)
             chosen[field.position] = field._replace(mask=None, option=values)
     return chosen
 
@@ -78,6 +85,8 @@ def _is_pair(item: object) -> bool:
         return False
     if not isinstance(item[0], list):
         return isinstance(item[0], str | tuple | slice | None)
+    if options.is_tuned(item):
+        return not isinstance(item[1], list)
     try:
         return np.asarray(item).dtype.kind not in "biuf"
     except ValueError:  # the two differ in shape

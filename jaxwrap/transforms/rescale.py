@@ -1,17 +1,20 @@
 """Mapping values onto another range, or into another dtype."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
+from jaxwrap.core import options
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Discrete, Space, dtype_bounds, rescale
-from jaxwrap.spaces.affine import Affine
+from jaxwrap.spaces.affine import Affine, Range
 from jaxwrap.spaces.bounds import is_float, round_outward
 from jaxwrap.spaces.fields import ANY, NUMBERS, Field, Fields
 from jaxwrap.spaces.leaves import is_whole_range
@@ -30,9 +33,11 @@ def rescale_observation(low: ArrayLike, high: ArrayLike, *, fields: Fields = Non
     """
     interval(low, high, finite=True)
 
-    def plan(field: Field) -> tuple[Box, Callable]:
-        inner, outer = field.space, _ranged(field, low, high)
+    def plan(field: Field) -> tuple[Box | None, Callable]:
         start, end = source = finite_bounds(field, "clip_observation")
+        if options.is_tuned([low, high]):
+            return None, functools.partial(_onto_tuned, field, source, _ends(field, low, high))
+        inner, outer = field.space, _ranged(field, low, high)
         target = outer.bounds[0].astype(np.float64), outer.bounds[1].astype(np.float64)
         affine = Affine.between(outer.dtype, source, target)
         largest = dtype_bounds(affine.gain.dtype)[1]
@@ -62,9 +67,12 @@ def rescale_action(
     """
     interval(low, high, finite=True)
 
-    def plan(field: Field) -> tuple[Box, Callable]:
-        inner, outer = field.space, _ranged(field, low, high)
-        source, target = interval(*outer.bounds), finite_bounds(field, "clip_action")
+    def plan(field: Field) -> tuple[Box | None, Callable]:
+        inner, target = field.space, finite_bounds(field, "clip_action")
+        if options.is_tuned([low, high]):
+            return None, lambda x: round_to(inner, rescale(x, _ends(field, low, high), target))
+        outer = _ranged(field, low, high)
+        source = interval(*outer.bounds)
         Affine.between(outer.dtype, source, target)  # refuses ranges that are too far apart
         return outer, lambda action: round_to(inner, rescale(action, source, target))
 
@@ -107,8 +115,22 @@ def cast_observation(dtype: DTypeLike, *, fields: Fields = None) -> Transform:
 
 def _ranged(field: Field, low: ArrayLike, high: ArrayLike) -> Box:
     """The field's shape in floats, between these bounds."""
-    dtype = field.space.dtype if field.space.is_continuous else np.float32
-    return Box(fit_to(field, low, "low"), fit_to(field, high, "high"), field.space.shape, dtype)
+    return Box(*_ends(field, low, high), field.space.shape, _float_dtype(field))
+
+
+def _ends(field: Field, low: ArrayLike, high: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    return fit_to(field, low, "low"), fit_to(field, high, "high")
+
+
+def _float_dtype(field: Field) -> np.dtype:
+    return field.space.dtype if field.space.is_continuous else np.dtype(np.float32)
+
+
+def _onto_tuned(field: Field, source: Range, target: Range, x: jax.Array) -> jax.Array:
+    dtype = _float_dtype(field)
+    mapped = Affine.between(dtype, source, target).forward(x).astype(dtype)
+    snapped = jnp.clip(mapped, *(end.astype(dtype) for end in target))
+    return jnp.where(within(field.space, x), snapped, mapped)
 
 
 def finite_bounds(field: Field, remedy: str) -> tuple[np.ndarray, np.ndarray]:

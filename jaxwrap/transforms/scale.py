@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxwrap.core import options
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.registry import builtin
@@ -40,13 +41,15 @@ def scale_action(scales: PerField, *, fields: Fields = None) -> Transform:
     Box(-0.5, 0.5, (1,), float32)
     """
 
-    def plan(field: Field) -> tuple[Leaf, Callable]:
+    def plan(field: Field) -> tuple[Leaf | None, Callable]:
         inner = field.space
         to_env = Affine.of(inner.dtype, gain=field.option)
 
         def scaled(action: jax.Array) -> jax.Array:
             return to_env.forward(action).astype(inner.dtype)
 
+        if options.is_tuned(field.option):
+            return None, scaled
         if bounds := to_env.input_bounds(inner.bounds, inner.dtype):
             return inner.replace(low=bounds[0], high=bounds[1]), scaled
         a, b = (to_env.inverse(bound.astype(np.float64)) for bound in inner.bounds)
@@ -71,7 +74,7 @@ def standardize_observation(mean: PerField, std: PerField, *, fields: Fields = N
         means = per_field(space, mean, fields, NUMBERS, "mean", np.add)
         stds = per_field(space, std, fields, NUMBERS, "std", np.multiply)
         for field in stds.values():
-            if not np.all(field.option > 0):
+            if not options.is_tuned(std) and not np.all(field.option > 0):
                 raise ValueError(f"std must be positive, got {std!r}")
         return [
             field._replace(
@@ -84,12 +87,14 @@ def standardize_observation(mean: PerField, std: PerField, *, fields: Fields = N
     return leafwise("observation", choose, lambda field: _standardized(field, *field.option))
 
 
-def _standardized(field: Field, mean: ArrayLike, std: np.ndarray) -> tuple[Box, Callable]:
+def _standardized(field: Field, mean: ArrayLike, std: np.ndarray) -> tuple[Box | None, Callable]:
     """The plan for `(x - mean) / std`."""
     inner = field.space
     dtype = inner.dtype if inner.is_continuous else np.dtype(np.float32)
     to_agent = Affine.of(dtype, mean, 1 / std)
-    outer = Box(*to_agent.output_bounds(inner.bounds, dtype), inner.shape, dtype)
+    outer = None
+    if not options.is_tuned([mean, std]):
+        outer = Box(*to_agent.output_bounds(inner.bounds, dtype), inner.shape, dtype)
     return outer, lambda x: to_agent.forward(x).astype(dtype)
 
 
@@ -97,7 +102,7 @@ def _scaled_fields(scales: PerField, fields: Fields) -> Choose:
     if isinstance(scales, list | tuple) and not scales and fields is None:
         return lambda spec, part: []  # gym-jiminy's way to scale nothing
     pairs = pairs_of(scales, fields)
-    for _, scale in pairs:
+    for _, scale in () if options.is_tuned(scales) else pairs:
         if not np.all(np.isfinite(numbers := as_numbers("scales", scale)) & (numbers != 0)):
             raise ValueError(f"a scale must be finite and not zero, got {scale!r}")
 

@@ -133,13 +133,26 @@ def test_a_batch_acts_as_gymnasiums_own_vector_env():
             chex.assert_trees_all_equal(info, expected_info)
 
 
+def test_a_reset_mask_resets_those_envs_as_gymnasiums_own_does():
+    ours = jw.to_gymnasium(jw.pipe(Counter(), jw.vectorize(3)))
+    theirs = SyncVectorEnv([lambda: jw.to_gymnasium(Counter())] * 3)
+    results = []
+    for env in ours, theirs:
+        env.reset(seed=0)
+        env.step(np.zeros(3, int))
+        observation, info = env.reset(options={"reset_mask": np.array([True, False, True])})
+        results.append((observation, info["_clock"], env.step(np.zeros(3, int))[0]))
+    chex.assert_trees_all_equal(*results)
+    assert results[0][-1]["time"].tolist() == [1, 2, 1]
+
+
 def test_misuse_is_refused():
     with pytest.raises(ValueError, match="remove autoreset=False"):
         jw.to_gymnasium(jw.pipe(Counter(), jw.vectorize(2, autoreset=False)))
     with pytest.raises(ValueError, match=r"reduce it with jw\.map_reward"):
         jw.to_gymnasium(jw.pipe(Counter(), jw.map_reward(lambda r: jnp.stack([r, r]))))
     with pytest.raises(ValueError, match="takes no options"):
-        jw.to_gymnasium(Counter()).reset(options={"reset_mask": np.ones(2, bool)})
+        jw.to_gymnasium(Counter()).reset(options={"level": 3})
     with pytest.raises(TypeError, match=r"jw\.as_transform"):
         jw.wrap_gymnasium(Robot(), jw.normalize_observation())
     with pytest.raises(TypeError, match="wrap each env"):

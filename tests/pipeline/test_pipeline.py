@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import pickle
 
 import jax
@@ -36,6 +37,12 @@ def test_pipelines_built_alike_are_one_value_and_compile_once(key):
     assert env != opening_example(3)
     with pytest.raises(AttributeError, match="immutable"):
         env.spec = None
+
+
+def test_a_config_that_holds_a_pipeline_becomes_a_dict():
+    config = dataclasses.make_dataclass("Config", ["env", "seed"])
+    env = jw.pipe(Drift(), jw.randomize(lambda key, p: p), jw.Wrapper, jw.map_reward(abs))
+    assert dataclasses.asdict(config(env, 3))["seed"] == 3
 
 
 def test_an_env_that_was_changed_is_not_served_from_the_cache(key):

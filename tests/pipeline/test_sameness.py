@@ -158,6 +158,24 @@ def test_a_trace_that_would_see_a_changed_value_is_refused():
         jw.checked(wrapped)
 
 
+def test_a_wrapper_that_computes_when_it_is_made_can_be_built_again():
+    class Weighted(jw.Wrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.weight = jnp.ones(()) * 3
+
+        def step(self, key, state, action, params=None):
+            state, step = self.env.step(key, state, action, params)
+            return state, step.replace(reward=self.weight * step.reward)
+
+    def evaluated():
+        env = jw.pipe(Slotted(1.0), jw.vectorize(2), jw.normalize_observation(), Weighted)
+        state, _ = jw.freeze(env).reset(KEY, statistics=jw.statistics(env.reset(KEY)[0]))
+        return jw.freeze(env).step(KEY, state, env.sample_action(KEY))[1].reward[0]
+
+    assert evaluated() == jax.jit(evaluated)() == 3
+
+
 @jw.register
 def scaled_by_config():
     return jw.map_reward(times_config)

@@ -1,12 +1,13 @@
 import re
 
 import jax
+import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxwrap as jw
 from tests.compiler.test_lanes import arguments, fast, plain
-from tests.support import assert_same
+from tests.support import Team, assert_same
 
 
 def pipeline(devices, *tail):
@@ -77,3 +78,20 @@ def test_a_pipeline_runs_inside_set_mesh(key, kind, sharded):
     with jax.set_mesh(jax.make_mesh((4,), ("envs",), (kind,))):
         late = pipeline(4 * sharded, jw.map_reward(lambda reward: reward), *tail)
         assert_same([results(early), results(late)], [expected] * 2, 1e-3)
+
+
+def test_what_varies_does_not_depend_on_the_device_count(key):
+    def results(mesh):
+        draw = jw.randomize(lambda key, params: (params, jax.random.uniform(key)), "info/task")
+        stages = draw, jw.trials(2), jw.stack_agents(), jw.episodic_life()
+        stages += jw.add_noise(jw.tunable("noise", 0.0)), jw.record_episodes({"lives": "sum"})
+        team = Team()
+        team.default_params = 0.0
+        env = jw.pipe(team, *stages, jw.vectorize(8, mesh=mesh), jw.normalize_observation())
+        given = {"params": jw.per_env(np.arange(8.0)), "tuned": {"noise": 0.5}}
+        state, step = env.reset(key, **given)
+        start = env.reset_where(key, jw.tune(state, noise=1.0), step, np.arange(8) < 3)
+        (state, _, _), trajectory = jw.rollout(env, None, key, *start, 9, params=given["params"])
+        return trajectory, jw.evaluate(env, None, key, statistics=jw.statistics(state), **given)
+
+    assert_same(results(jax.make_mesh((4,), ("envs",))), results(None), 1e-4)

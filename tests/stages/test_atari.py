@@ -118,3 +118,27 @@ def test_the_limit_and_checkpoints(tmp_path):
     env = jw.make("ale/Pong", max_frames=9)
     assert env.spec.max_steps == 9
     assert_checkpoints(env, tmp_path)
+
+
+def test_episodic_life_agrees_with_the_emulators_own_vector_env(key):
+    theirs = ale_py.AtariVectorEnv(
+        "breakout",
+        1,
+        frameskip=1,
+        stack_num=1,
+        maxpool=False,
+        noop_max=0,
+        use_fire_reset=False,
+        reward_clipping=False,
+        repeat_action_probability=0,
+        episodic_life=True,
+        autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+    )
+    ours = jw.pipe(jw.make("ale/Breakout"), jw.episodic_life(), jw.autoreset())
+    keep = "action", "reward", "terminated", "info"
+    _, steps = jw.rollout(ours, None, key, *ours.reset(key), 1500, keep=keep)
+    end = int(steps.info["game_over"].argmax()) + 1
+    theirs.reset(seed=0)
+    results = [theirs.step(np.array([action]))[1:3] for action in np.asarray(steps.action[:end])]
+    assert_same([steps.reward[:end], steps.terminated[:end]], list(np.array(results)[..., 0].T))
+    assert steps.terminated[:end].sum() == 5 and steps.info["lives"][end] == 5
