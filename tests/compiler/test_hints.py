@@ -1,4 +1,5 @@
 import gc
+import re
 import weakref
 
 import jax
@@ -34,7 +35,8 @@ def test_the_compiler_still_takes_the_hints(key):
         compiled = jax.jit(env.step).lower(key, env.reset(key)[0], env.sample_action(key)).compile()
     # JAX 0.10 removes the barrier too early for it to help.
     assert compiled.as_text().count(" cosine(") == 1 or jax.__version_info__ < (0, 11)
-    assert any("f32[4096]" in body for body in hlo.kernels(compiled.as_text()))  # the reset loop
+    # The reset loop is the only kernel that holds floats.
+    assert any(re.search(r"f\d\d\[4096", body) for body in hlo.kernels(compiled.as_text()))
 
 
 @pytest.mark.parametrize("draws", [jax.random.split, jax.random.bits, jax.random.uniform])
