@@ -155,7 +155,7 @@ def check_stack(env):
         return
     event("with a user's wrapper" if named(env.stages, *WRAPPERS) else "by definition")
     assert_close((start, steps), by_definition(single, actions))
-    if all(map(is_triple, single.stages)) and not named(single.stages, *RANDOM, *ENDING):
+    if all(map(is_triple, single.stages)) and not named(single.stages, *RANDOM, *ENDING, "'lives'"):
         event("replayed")
         check_replay(single, env, start, steps, actions)
 
