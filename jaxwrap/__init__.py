@@ -30,7 +30,8 @@ from jaxwrap.stages.atari import atari_preprocessing
 from jaxwrap.stages.autoreset import autoreset
 from jaxwrap.stages.lives import episodic_life
 from jaxwrap.stages.noop import noop_reset
-from jaxwrap.stages.normalize import freeze, normalize_observation, normalize_reward, statistics
+from jaxwrap.stages.normalize import freeze, normalize_observation, normalize_reward
+from jaxwrap.stages.normalized import statistics
 from jaxwrap.stages.randomize import randomize
 from jaxwrap.stages.skip import frame_skip
 from jaxwrap.stages.trials import trials

@@ -19,7 +19,7 @@ from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.tuning import tuned_values
 from jaxwrap.spaces import Leaf, Space
-from jaxwrap.stages.normalize import statistics as statistics_of
+from jaxwrap.stages.normalized import statistics as statistics_of
 
 
 class _Driver:

@@ -11,44 +11,24 @@ import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
 from jaxwrap._compiler import dataflow
-from jaxwrap._compiler.structure import structure
-from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.errors import blame
-from jaxwrap.core.recipe import HasRecipe, Recipe, SameObject
 from jaxwrap.core.stage import Settings, Stage, StageContext, tunables_of, unique_names
 from jaxwrap.core.tunable import Tunable, fitted_values
-from jaxwrap.core.wrapper import INHERITED
 from jaxwrap.pipeline.cache import BoundedCache
 from jaxwrap.pipeline.compiled import Compiled
 from jaxwrap.pipeline.inputs import screened_action
+from jaxwrap.pipeline.links import Links
 from jaxwrap.pipeline.state import PipelineState
 from jaxwrap.pipeline.tuning import Tuned
 from jaxwrap.pipeline.typed_env import TypedEnv
-from jaxwrap.spaces.table import Description, Row, lines_of
 
 Value = TypeVar("Value")
 
 _SHARED_CODE = BoundedCache(16)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _Parts(HasRecipe, Env[PipelineState]):
-    innermost: TypedEnv
-    runner: Env
-    """The nest of wrappers that does the work, unchecked and not jitted."""
-    stages: tuple[Stage, ...] = ()
-    contexts: tuple[StageContext, ...] = ()
-    recipe: Recipe | None = None
-    is_inner: bool = False
-    """Whether a user's stage holds it, and so calls it while the outer pipeline is traced."""
-
-    def __post_init__(self) -> None:
-        for name in INHERITED:
-            object.__setattr__(self, name, getattr(self.runner, name))
-
-
-class Pipeline(_Parts):
+class Pipeline(Links):
     """What `pipe` returns: an env, and the `stages` around it."""
 
     @classmethod
@@ -174,61 +154,12 @@ class Pipeline(_Parts):
         return {} if self.is_inner else tunables_of(self.stages)
 
     def unwrap(self, state: PipelineState) -> State:
-        return self.runner.unwrap(
-            layers.inner if isinstance(layers := state.unpack(), Tuned) else layers
-        )
-
-    @property
-    def source(self) -> Env:
-        """The env that was given to `pipe`."""
-        return self.innermost.env
-
-    @property
-    def parent(self) -> "Pipeline | None":
-        """This pipeline without its last stage."""
-        return self.contexts[-1].below if self.contexts else None
-
-    def lineage(self) -> list["Pipeline"]:
-        """The pipeline after each stage, starting with the bare env."""
-        return [*(context.below for context in self.contexts), self]
-
-    @property
-    def name(self) -> str:
-        """The innermost env's name."""
-        recipe = self.lineage()[0].recipe
-        return recipe.text(recipe.factory.incidental) if recipe else type(self.source).__name__
-
-    def titled_lineage(self) -> list[tuple[str, "Pipeline"]]:
-        """The pipeline after each stage that is shown, under that stage's name."""
-        bare, *links = self.lineage()
-        shown = [(repr(stage), link) for stage, link in zip(self.stages, links) if stage.shown]
-        return [(self.name, bare), *shown]
-
-    def table(self) -> Description:
-        rows: list[Row] = []
-        before = self.innermost.spec
-        for title, link in self.titled_lineage():
-            parts = {k: lines_of(space, before.spaces[k]) for k, space in link.spec.spaces.items()}
-            if rows:
-                parts["info"] = [line for line in parts["info"] if line.changed]
-            rows.append(Row(title, parts))
-            before = link.spec
-        return Description(rows)
+        layers = state.unpack()
+        return self.runner.unwrap(layers.inner if isinstance(layers, Tuned) else layers)
 
     def cached(self, key: Hashable, build: Callable[[], Value]) -> Value:
         """`build()`, kept with this pipeline's compiled code, among the last few."""
         return self._code.derived.get(key, build)
-
-    @property
-    def is_certain(self) -> bool:
-        """Whether it holds no code of the user's, so that its recipes say all that it does."""
-        bare = self.lineage()[0].recipe
-        return bool(bare and bare.is_certain and all(stage.is_certain for stage in self.stages))
-
-    def with_recipe(self, recipe: Recipe) -> "Pipeline":
-        if self.stages and self.lineage()[0].recipe:  # these already say how to build it
-            return self
-        return dataclasses.replace(self, recipe=recipe)
 
     @functools.cached_property
     def _code(self) -> Compiled:
@@ -243,38 +174,6 @@ class Pipeline(_Parts):
             step = step.replace(terminated=dataflow.mark(step.terminated, "reset"))
         return state, step
 
-    @functools.cached_property
-    def _identity(self) -> Hashable:
-        if self.recipe:
-            return self.recipe.identity, self.spec
-        if self.parent:
-            return self.parent._identity, self.stages[-1].identity()
-        return SameObject(self.source), self.spec
-
-    @property
-    def _is_plain(self) -> bool:
-        """Whether only registered factories made it, and from plain data."""
-        recipe = self.recipe or (self.stages[-1].recipe if self.stages else None)
-        whole = bool(self.recipe or (self.parent and self.parent._is_plain))
-        return whole and recipe is not None and recipe.is_plain
-
-    @functools.cached_property
-    def _structure(self) -> Hashable:
-        return structure_of(self.runner)
-
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash(self._identity)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Pipeline) or self._identity != other._identity:
-            return False
-        # The same function or object may have read other values when the other one was built.
-        return self.runner is other.runner or self._is_plain or self._structure == other._structure
-
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a pipeline is immutable; build another with jw.pipe")
 
@@ -287,21 +186,3 @@ class Pipeline(_Parts):
 
     def __copy__(self) -> "Pipeline":
         return self
-
-    def __repr__(self) -> str:
-        return repr(self.table())
-
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
-
-
-def structure_of(env: Env) -> Hashable:
-    """What an env computes, to compare with another's."""
-
-    def episode(key: chex.PRNGKey, action: Action) -> tuple:
-        state, first = env.reset(key)
-        return first, env.step(key, state, action), env.restart(key, state)
-
-    with jax.core.eval_context():
-        action = abstract(env.spec.action, env.batch_shape)
-        return structure(jax.make_jaxpr(episode)(abstract_key(), action))

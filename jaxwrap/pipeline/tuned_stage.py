@@ -16,7 +16,8 @@ from jaxwrap.core.errors import Misplaced
 from jaxwrap.core.recipe import Recipe
 from jaxwrap.core.stage import Settings, Stage, StageContext
 from jaxwrap.core.tunable import Tunable
-from jaxwrap.pipeline.pipeline import Pipeline, structure_of
+from jaxwrap.pipeline.links import structure_of
+from jaxwrap.pipeline.pipeline import Pipeline
 
 INJECTING = contextvars.ContextVar("injecting", default=False)
 """Whether a factory is being called with the values of tunables, which are JAX arrays."""

@@ -8,34 +8,29 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import serialization, struct
+from flax import serialization
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
-from jaxwrap.core.errors import NeedsBatch
+from jaxwrap.core.env import Env, TimeStep
 from jaxwrap.core.recipe import Recipe
 from jaxwrap.core.settled import difference
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import Settings, Stage, StageContext
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
-from jaxwrap.core.wrapper import Layer, Stateful
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import builtin_with
-from jaxwrap.pipeline.state import nodes
 from jaxwrap.spaces import Box
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, resolve
 from jaxwrap.stages.base import CallableStage
 from jaxwrap.stages.moments import Moments
-from jaxwrap.stages.pooling import Pool, living
+from jaxwrap.stages.normalized import Normalized
+from jaxwrap.stages.pooling import Pool
 from jaxwrap.transforms.leafwise import update_spaces, update_values
 
 _EPSILON = 1e-8
-
-Statistics = dict[str, dict[str, Moments]]
-"""Moments by stage name, then by field path, such as `"observation/joints"`."""
 
 
 @builtin_with(incidental=("frozen",))
@@ -64,21 +59,6 @@ def normalize_reward(
     return _Normalizer("reward", None, clip, gamma, frozen)
 
 
-def statistics(state: State) -> Statistics:
-    """The running statistics in a pipeline's state: a small pytree, whatever the batch size.
-
-    >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
-    >>> jw.statistics(env.reset(key)[0])["normalize_observation"]["observation"].count.tolist()
-    [64.0, 64.0, 64.0, 64.0]
-    """
-    if not (found := nodes(state, _Tracked)):
-        raise ValueError(
-            "this has no running statistics; pass the state of a pipeline that has "
-            "normalize_observation or normalize_reward"
-        )
-    return {tracked.name: tracked.moments for tracked in found}
-
-
 def freeze(env: Env) -> Pipeline:
     """The same pipeline, but its statistics never change. Give them to `reset`.
 
@@ -91,12 +71,6 @@ def freeze(env: Env) -> Pipeline:
     """
     env = pipe(env)
     return env.cached(freeze, lambda: env.given(Settings(frozen=True)))
-
-
-class _Tracked(struct.PyTreeNode):
-    moments: dict[str, Moments]
-    returns: list[jax.Array] | None
-    name: str = struct.field(pytree_node=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +93,7 @@ class _Normalizer(CallableStage):
             raise ValueError(f"clip must be positive, or None for no clipping; got {self.clip!r}")
 
     def wrap(self, env: Env, context: StageContext) -> Env:
-        return _Normalized(env, self, context.name)
+        return Normalized(env, self, context.name)
 
     def given(self, settings: Settings) -> Stage:
         stage = self
@@ -214,93 +188,3 @@ class _Normalizer(CallableStage):
             return memory, step.replace(**{self.part: value})
 
         return Transform(spec_fn, obs_fn)
-
-
-class _Normalized(Stateful):
-    def __init__(self, env: Env, normalizer: _Normalizer, name: str):
-        if env.num_envs is None:
-            raise NeedsBatch(
-                "its statistics span a batch (of one, if you like), so it goes after vectorize"
-            )
-        super().__init__(env)
-        self.normalizer, self.name = normalizer, name
-        self.spec = normalizer.spec_fn(env.spec)
-        self.chosen = normalizer.chosen(env.spec)
-
-    def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
-        moments = self.normalizer.moments(self.env.spec, self.name)
-        return self._begin(moments, *self.env.reset(key, params))
-
-    def restart(
-        self, key: chex.PRNGKey, ended: Layer, params: Params = None
-    ) -> tuple[Layer, TimeStep]:
-        return self._begin(ended.memory.moments, *self.env.restart(key, ended.inner, params))
-
-    def reset_masked(
-        self, key: chex.PRNGKey, state: Layer, mask: jax.Array, params: Params = None
-    ) -> tuple[Layer, TimeStep]:
-        inner, step = self.env.reset_masked(key, state.inner, mask, params)
-        if self.normalizer.gamma is None:
-            return Layer(inner, state.memory), self._normalized(state.memory, step)
-        fresh, step = self._begin(state.memory.moments, inner, step)
-        return Layer(inner, where_masked(mask, fresh.memory, state.memory)), step
-
-    def _begin(
-        self, moments: dict[str, Moments], inner: State, step: TimeStep
-    ) -> tuple[Layer, TimeStep]:
-        if self.normalizer.gamma is None:
-            return self._observe(inner, _Tracked(moments, None, self.name), step)
-        reward = jax.tree.map(
-            lambda x: jnp.zeros(self.batch_shape + x.shape, x.dtype), self.spec.reward
-        )
-        tracked = _Tracked(moments, jax.tree.leaves(reward), self.name)
-        return Layer(inner, tracked), step.replace(reward=reward)
-
-    def step(
-        self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
-    ) -> tuple[Layer, TimeStep]:
-        inner, step = self.env.step(key, state.inner, action, params)
-        finish = self._observe if self.normalizer.gamma is None else self._reward
-        return finish(inner, state.memory, step)
-
-    def _observe(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
-        tracked = self._update(
-            tracked, jax.tree.leaves(step.observation), living(self.env.spec, step.observation)
-        )
-        return Layer(inner, tracked), self._normalized(tracked, step)
-
-    def _normalized(self, tracked: _Tracked, step: TimeStep) -> TimeStep:
-        final = None if step.final is None else self._apply(tracked, step.final)
-        return step.replace(observation=self._apply(tracked, step.observation), final=final)
-
-    def _reward(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
-        rewards, gamma = jax.tree.leaves(step.reward), cast(float, self.normalizer.gamma)
-        returns = [
-            (gamma * total + reward).astype(total.dtype)
-            for total, reward in zip(tracked.returns or [], rewards)
-        ]
-        alive = living(self.env.spec, step.final_observation)
-        # When an episode terminates no agent is alive, but each gets its last reward.
-        tracked = self._update(
-            tracked, returns, None if alive is None else alive | step.done[:, None]
-        )
-        # One NaN reward must not keep the rest of its episode out of the statistics.
-        keep = jax.vmap(lambda done, total: jnp.where(done | ~jnp.isfinite(total), 0, total))
-        tracked = tracked.replace(returns=[keep(step.done, total) for total in returns])
-        return Layer(inner, tracked), step.replace(reward=self._apply(tracked, step.reward))
-
-    def _update(
-        self, tracked: _Tracked, leaves: list[jax.Array], alive: jax.Array | None
-    ) -> _Tracked:
-        if self.normalizer.frozen:
-            return tracked
-        moments = {}
-        for name, field in self.chosen.items():
-            pool = Pool(self.env.spec, self.normalizer.part, field)
-            moments[name] = tracked.moments[name].update(
-                *pool.samples(leaves[field.position], alive)
-            )
-        return tracked.replace(moments=moments)
-
-    def _apply(self, tracked: _Tracked, value: Any) -> Any:
-        return self.normalizer.apply(self.env.spec, tracked.moments, value)
