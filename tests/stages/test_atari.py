@@ -131,7 +131,7 @@ def test_episodic_life_agrees_with_the_emulators_own_vector_env(key):
         use_fire_reset=False,
         reward_clipping=False,
         repeat_action_probability=0,
-        episodic_life=True,
+        life_loss_info=True,  # its episodic_life would restart the whole game
         autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
     )
     ours = jw.pipe(jw.make("ale/Breakout"), jw.episodic_life(), jw.autoreset())
