@@ -78,8 +78,13 @@ def _declared(env: Any) -> tuple[Space, Space]:
 def _num_agents(env: Any, first: Any) -> int:
     from jumanji import environments
 
-    teams = environments.Cleaner, environments.MMST, environments.RobotWarehouse
-    return env.num_agents if isinstance(env.unwrapped, teams) else first.discount.size
+    teams = (
+        environments.Cleaner,
+        environments.MMST,
+        environments.MultiCVRP,
+        environments.RobotWarehouse,
+    )
+    return env.action_spec.shape[0] if isinstance(env.unwrapped, teams) else first.discount.size
 
 
 def _agent_fields(env: Any) -> tuple[str, ...] | None:

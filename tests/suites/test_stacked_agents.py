@@ -62,6 +62,11 @@ def test_jumanjis_arrays(name, own, shared):
     assert spec.reward.shape == spec.action.shape == spec.observation["action_mask"].shape[:1]
 
 
+def test_a_fleet_of_vehicles_is_a_team():
+    spec = jw.pipe(jw.make("jumanji/MultiCVRP-v0"), jw.stack_agents()).spec
+    assert list(spec.observation["agents"]) == ["vehicles"] and spec.reward.shape == (2,)
+
+
 def test_players_who_take_turns_are_refused():
     with pytest.raises(ValueError, match="take turns"):
         jw.pipe(jw.make("pgx/tic_tac_toe"), jw.stack_agents())
