@@ -16,7 +16,7 @@ from jaxwrap.pipeline.describe import describe
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import register
-from jaxwrap.pipeline.tuning import tune
+from jaxwrap.pipeline.tuning import tune, tuned_values
 from jaxwrap.plot.plots import plot_stages, plot_trajectory
 from jaxwrap.plot.video import gif
 from jaxwrap.run.evaluation import evaluate
@@ -171,6 +171,7 @@ __all__ = [
     "trials",
     "tunable",
     "tune",
+    "tuned_values",
     "vectorize",
     "wrap_gymnasium",
 ]

@@ -197,7 +197,8 @@ def check_normaliser(before, after):
         return np.asarray(jax.tree.leaves(tree)[field.position], float)
 
     for field in resolve(getattr(before.spec, part), options.get("fields"), NUMBERS, blocks=True):
-        axis = dict(before.spec.agent_axes).get(f"{part}/{field.path}".rstrip("/"))
+        axes = {each.path: each.axis for each in before.spec.agent_axes}
+        axis = axes.get(f"{part}/{field.path}".rstrip("/"))
         field = field._replace(option=axis)
         if part == "reward":
             rewards, returns = leaf(raw.reward, field), []
@@ -220,11 +221,10 @@ def check_normaliser(before, after):
 
 @np.errstate(all="ignore")
 def assert_normalised(got, given, batches, clip, field, centred=True):
-    samples, over, is_padding = np.concatenate(batches), {"axis": 0, "keepdims": True}, False
+    samples, over = np.concatenate(batches), {"axis": 0, "keepdims": True}
     if field.option is not None:  # the axis of the agents, which are pooled
         over["axis"] = 0, field.option + 1
-        is_padding = (field.space.low == 0) & (field.space.high == 0)
-    samples = np.ma.masked_where(~(abs(samples) < 1e15) | is_padding, samples)
+    samples = np.ma.masked_where(~(abs(samples) < 1e15), samples)
     mean, variance = np.ma.filled(samples.mean(**over), 0), np.ma.filled(samples.var(**over), 1)
     # Float32 holds the samples and their mean to about this, which bounds the right answer.
     blur, spread = 1e-6 * np.ma.filled(abs(samples).max(**over), 0), np.sqrt(variance + 1e-8)
@@ -234,7 +234,6 @@ def assert_normalised(got, given, batches, clip, field, centred=True):
         for wider in (-blur, blur)
     ]
     ends = np.where(field.selected, np.clip(ends, -(clip or np.inf), clip or np.inf), given)
-    ends = np.where(is_padding, 0, ends)
     assert_close(got, np.clip(got, ends.min(0), ends.max(0)))
 
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, find_top_trace
+from jax.extend.core import ClosedJaxpr
 
 from jaxwrap._compiler import hints
 from jaxwrap._compiler.constants import unshare
 from jaxwrap._compiler.structure import structure
+from jaxwrap._compiler.tracing import enclosing_traces
 
 
 class ValuesChanged(ValueError):
@@ -32,7 +33,7 @@ class Rebuildable:
     def __init__(self, name: str, structure: Callable[[], Hashable], again: Callable[[], Hashable]):
         self._name, self._structure, self._again = name, functools.cache(structure), again
         # What was built inside a trace holds that trace's values, which cannot be compared.
-        self._can_tell = type(find_top_trace(())).__name__ == "EvalTrace"
+        self._can_tell = type(enclosing_traces()[0]).__name__ == "EvalTrace"
 
     def require_unchanged(self) -> None:
         with jax.core.eval_context():

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import find_top_trace, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
 from jaxwrap._compiler import numbers
 from jaxwrap._compiler.constants import unshare
 from jaxwrap._compiler.structure import outline
-from jaxwrap._compiler.tracing import jaxpr_of
+from jaxwrap._compiler.tracing import enclosing_traces, jaxpr_of
 
 # The parameters that hold the rules of a `custom_jvp` or a `custom_vjp`.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
@@ -77,10 +77,7 @@ def trace(fn: Callable[..., Any], *args: Any) -> tuple[Program, Values]:
 
 def _may_be_differentiated() -> bool:
     """False only for a call that runs at once, or under nothing but `vmap`."""
-    current: Any = find_top_trace(())
-    while type(current).__name__ == "BatchTrace":
-        current = current.parent_trace
-    return type(current).__name__ != "EvalTrace"
+    return any(type(x).__name__ not in ("BatchTrace", "EvalTrace") for x in enclosing_traces())
 
 
 def _has_custom_derivatives(jaxpr: Any) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, find_top_trace, jaxprs_in_params
 
 from jaxwrap.spaces import Space
 
@@ -40,6 +40,14 @@ def without_constants(traced: ClosedJaxpr) -> Jaxpr:
 def run(jaxpr: Jaxpr, inputs: Sequence) -> list:
     """The results of a jaxpr without constants."""
     return jax.core.eval_jaxpr(jaxpr, [], *inputs)
+
+
+def enclosing_traces() -> list:
+    """The transformations that the caller runs in, innermost first. The last only evaluates."""
+    traces: list = [find_top_trace(())]
+    while (parent := getattr(traces[-1], "parent_trace", None)) is not None:
+        traces.append(parent)
+    return traces
 
 
 def equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:

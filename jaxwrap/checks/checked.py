@@ -35,7 +35,7 @@ def checked(env: Env) -> Pipeline:
     def probed(stage: Stage, after: Pipeline) -> list[Stage]:
         if not stage.shown:
             return []
-        ranges = [range_probe(each, each.arguments()) for each in stage.tunables]
+        ranges = [range_probe(each, each.arguments(), each.limits) for each in stage.tunables]
         return [*ranges, stage, probe(repr(stage), after.spec.clips_actions)]
 
     first = probe(env.name, env.innermost.spec.clips_actions)
@@ -72,9 +72,9 @@ def probe(stage: str, clipped: bool) -> Stage:
 
 
 @builtin
-def range_probe(value: Any, arguments: dict[str, Any]) -> Stage:
+def range_probe(value: Any, arguments: dict[str, Any], limits: tuple[float, float]) -> Stage:
     """Check that the value of a tunable, which `arguments` make, is in its range."""
-    option = tunable(**arguments)
+    option = tunable(**arguments).limited(*limits)
     return _Check(lambda env, _: inside_batching(env, lambda x: _RangeProbe(x, option, value)))
 
 

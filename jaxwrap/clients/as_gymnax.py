@@ -124,8 +124,10 @@ class GymnaxEnv(environment.Environment):
 
     def step(self, key: chex.PRNGKey, state: State, action: Action, params: Params = None) -> Any:
         space = self.env.spec.action
-        if isinstance(space, Leaf) and space.size == 1 and jnp.size(action) == 1:
-            action = jnp.reshape(action, space.shape)  # gymnax allows it, so trainers squeeze
+        if isinstance(space, Leaf) and space.size == 1 and np.size(action) == 1:
+            action = jnp.reshape(
+                jnp.asarray(action), space.shape
+            )  # gymnax allows it, so trainers squeeze
         state, step = self.env.step(key, state, action, _inner(params))
         # `expand_done` puts flags of its own under these names, and they stay.
         info = {"terminated": step.terminated, "truncated": step.truncated, **step.info}

@@ -30,4 +30,5 @@ def hull(specs: Sequence[Spec]) -> Spec:
     spaces = {
         name: combined(name, name != "action" or longest.clips_actions) for name in longest.spaces
     }
-    return longest.replace(**spaces)
+    variants = dict.fromkeys(each for spec in specs for each in spec.variants or [spec])
+    return longest.replace(**spaces, variants=tuple(variants) if len(variants) > 1 else ())

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-Count: TypeAlias = Any
+from jaxwrap.core.tunable import Tunable
+
+Count: TypeAlias = int | Tunable
 """A whole number, or a `tunable` that stands for one."""
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxwrap.core.env import Params
@@ -21,10 +22,14 @@ def per_env(x: Params) -> PerEnv:
     >>> params = env.default_params.replace(g=jw.per_env([8.0, 10.0, 12.0]))
     >>> state, step = env.reset(key, params)
     """
-    is_numbers = isinstance(x, list) and all(
-        isinstance(item, int | float | list) or hasattr(item, "dtype") for item in x
-    )
-    return PerEnv(jnp.asarray(x) if is_numbers else x)
+
+    def is_numbers(node: Any) -> bool:
+        if isinstance(node, list) and node is x and all(hasattr(row, "dtype") for row in node):
+            return True
+        is_sequence = type(node) in (list, tuple)
+        return is_sequence and all(np.isscalar(number) for number in jax.tree.leaves(node))
+
+    return PerEnv(jax.tree.map(jnp.asarray, x, is_leaf=is_numbers))
 
 
 def is_per_env(node: Any) -> bool:

@@ -9,7 +9,7 @@ import enum
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +37,8 @@ class Factory(NamedTuple):
     """Arguments that may differ between pipelines that take one another's states."""
     saved_as: Callable[[dict[str, Any]], dict[str, Any]] = dict
     """From the arguments to those that a config holds."""
+    tunables: Mapping[str, Callable[[Tunable], Tunable]] = {}
+    """By argument: what checks a tunable that stands for it, and adds the option's limits."""
 
 
 class Recipe(Immutable):

@@ -13,6 +13,7 @@ from jaxwrap.spaces.table import Description, Line, Row, lines_of
 from jaxwrap.tree import named_leaves
 
 _SPACES = ("observation", "action", "reward", "info")
+_BOOKKEEPING = ("step_limit", "variants", "lost_mask")
 
 
 class StepLimit(NamedTuple):
@@ -32,6 +33,14 @@ class StepLimit(NamedTuple):
         return _least(_divided(frames, self.frames_per_step), self.most)
 
 
+class AgentAxis(NamedTuple):
+    path: str
+    """From the step, as in `"observation/agents"`."""
+    axis: int
+    padding: Leaf | None = None
+    """If there is any, a `Box` in the leaf's shape whose `high` is true for it."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
     """The spaces of one environment, and the facts that stages and trainers go by.
@@ -45,8 +54,7 @@ class Spec:
         rejects_nan: Whether a NaN action raises outside `jit`.
         agent_fields: If the agents' observations come as arrays, the paths of those whose first
             axis is the agents. `None` stands for every array whose first axis is that long.
-        agent_axes: After `stack_agents`, pairs of a path from the step and its axis of agents.
-        alive: After `stack_agents`, the path of the observation's flags of the living.
+        agent_axes: After `stack_agents`, where each leaf has its agents and its padding.
         resumes_games: Whether an episode may start in the middle of a game.
 
     >>> jw.Spec(observation={"x": jw.Box(0, 1)}, action=jw.Discrete(2), max_steps=50).reward
@@ -64,11 +72,14 @@ class Spec:
     clips_actions: bool = False
     rejects_nan: bool = False
     agent_fields: tuple[str, ...] | None = None
-    agent_axes: tuple[tuple[str, int], ...] = ()
-    alive: str | None = None
+    agent_axes: tuple[AgentAxis, ...] = ()
     resumes_games: bool = False
     step_limit: StepLimit | None = None
     """Filled in by a pipeline, so it is `None` in a spec that was written anew."""
+    variants: tuple["Spec", ...] = ()
+    """If a tunable moves the bounds, the specs at the ends of its range."""
+    lost_mask: bool = False
+    """Whether some actions are illegal, though no field says which any more."""
 
     def __post_init__(self) -> None:
         for path, leaf in named_leaves(self.spaces):
@@ -101,13 +112,17 @@ class Spec:
             spaces = self.spaces | changes
             if not mask_fits(spaces["observation"], spaces["action"], self.action_mask):
                 changes["action_mask"] = None
+        if "action_mask" in changes and (self.action_mask or changes["action_mask"]):
+            changes["lost_mask"] = changes["action_mask"] is None
         if self.agent_axes and "agent_axes" not in changes:
             changes["agent_axes"] = self._surviving_axes(self.spaces | changes)
+        if self.variants and "variants" not in changes:
+            changes["variants"] = tuple(variant.replace(**changes) for variant in self.variants)
         if self.step_limit and changes.get("max_steps", self.max_steps) != self.max_steps:
             changes.setdefault("step_limit", StepLimit(None, None, changes["max_steps"]))
         return dataclasses.replace(self, **changes)
 
-    def with_time_limit(self, steps: int) -> Self:
+    def with_time_limit(self, steps: options.Count) -> Self:
         """The spec of episodes that also end after `steps` steps. A tunable limit tells nothing."""
         if options.is_tuned(steps):
             return self
@@ -135,17 +150,18 @@ class Spec:
         facts = {name: [Line("", str(value))] for name, value in self._stated_facts().items()}
         return Description([Row("", parts | facts)])
 
-    def _surviving_axes(self, parts: dict[str, Any]) -> tuple[tuple[str, int], ...]:
+    def _surviving_axes(self, parts: dict[str, Any]) -> tuple[AgentAxis, ...]:
         before, after = (
             dict(named_leaves({k: x[k] for k in _SPACES})) for x in (self.spaces, parts)
         )
-        return tuple(
-            (path, axis)
-            for path, axis in self.agent_axes
-            if path in after
-            and after[path].ndim == before[path].ndim
-            and after[path].shape[axis] == len(self.agents)
-        )
+
+        def survives(path: str, axis: int, padding: Leaf | None) -> bool:
+            if path not in after or after[path].ndim != before[path].ndim:
+                return False
+            same_padding = padding is None or padding.shape == after[path].shape
+            return same_padding and after[path].shape[axis] == len(self.agents)
+
+        return tuple(each for each in self.agent_axes if survives(*each))
 
     def _stated_facts(self) -> dict[str, Any]:
         fields = (field for field in dataclasses.fields(self) if field.kw_only)
@@ -154,7 +170,7 @@ class Spec:
             for field in fields
             if getattr(self, field.name) != field.default
         }
-        return {name: value for name, value in facts.items() if name != "step_limit"}
+        return {name: value for name, value in facts.items() if name not in _BOOKKEEPING}
 
     def _identity(self) -> tuple:
         # As pytrees, since a dict equals an OrderedDict that flattens in another order.

@@ -185,4 +185,5 @@ def tunables_of(stages: Sequence[Stage]) -> dict[str, Tunable]:
     for each in (each for stage in stages for each in stage.tunables):
         if found.setdefault(each.name, each) != each:
             raise ValueError(f"{found[each.name]} and {each} differ; give them different names")
+        found[each.name] = found[each.name].limited(*each.limits)
     return found

@@ -1,6 +1,7 @@
 """Transforms: three pure functions, written for one environment and one observation."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, cast
 
@@ -49,7 +50,11 @@ class Transform(Stage):
     act_fn: ActFn = pass_through
 
     def wrap(self, env: Env, context: StageContext) -> Env:
-        typed = context.once(lambda: TypedTransform(self, env.spec, pin=not self.is_certain))
+        build = functools.partial(TypedTransform, self, env.spec, pin=not self.is_certain)
+        typed = context.once(build)
+        if typed.inner != env.spec:  # a stage was added inside it
+            typed.require_unchanged()
+            typed = build()
         if typed.changes_flags:
             require_single(env, "it changes when episodes end")
         return inside_batching(env, lambda inner: Transformed(inner, typed, context))

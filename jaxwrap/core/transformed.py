@@ -33,6 +33,12 @@ class TypedTransform(Immutable):
         outer = spec_fn(inner)
         if not isinstance(outer, Spec):
             raise ValueError(f"spec_fn must return spec.replace(...), got {type(outer).__name__}")
+        outer = outer.inheriting(inner)
+        if inner.variants:
+            ends = [spec_fn(variant).inheriting(variant) for variant in inner.variants]
+            spread = dict.fromkeys(each for end in ends for each in end.variants or [end])
+            # The ends of each tunable multiply, and a few show as well as all which bounds move.
+            outer = outer.replace(variants=(*list(spread)[:4], *list(spread)[4:][-4:]))
         self.inner, self.changes_flags = inner, False
 
         def start(key: chex.PRNGKey, step: TimeStep) -> Any:
@@ -59,7 +65,7 @@ class TypedTransform(Immutable):
         functions = [*self._pins] or functions
         self._start, self._observe, self.act = functions
         self.types = SettledTypes(
-            outer.inheriting(inner),
+            outer,
             lambda key: self._start(key, blank_step(inner)),
             advance,
             "memory",

@@ -1,7 +1,7 @@
 """Options whose values live in a pipeline's state."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import chex
@@ -21,14 +21,20 @@ class Tunable:
     default: np.ndarray
     low: np.ndarray | None
     high: np.ndarray | None
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    """What the options that it stands for can be at all."""
 
     def arguments(self) -> dict[str, Any]:
         numbers = {"default": self.default, "low": self.low, "high": self.high}
         return {"name": self.name} | {k: x.tolist() for k, x in numbers.items() if x is not None}
 
+    def limited(self, least: float = -np.inf, most: float = np.inf) -> "Tunable":
+        limits = max(least, self.limits[0]), min(most, self.limits[1])
+        return dataclasses.replace(self, limits=limits)
+
     def contains(self, value: chex.Array) -> chex.Array:
         """Which elements are in range. NaN is not."""
-        inside = value == value
+        inside = (value >= self.limits[0]) & (value <= self.limits[1])
         with jax.numpy_rank_promotion("allow"):
             if self.low is not None:
                 inside = inside & (value >= self.low.astype(value.dtype))
@@ -53,7 +59,9 @@ class Tunable:
             with np.errstate(over="ignore", invalid="ignore"):
                 cast = array.astype(dtype)
             if not np.all(self.contains(cast) & ((cast == array) | (dtype.kind == "f"))):
-                raise ValueError(f"{array.tolist()} is outside the range of {self}")
+                raise ValueError(
+                    f"{array.tolist()} is outside the range of {self}{self._limits_text()}"
+                )
         broadcast = jnp.broadcast_to if is_traced else np.broadcast_to
         return broadcast(array.astype(dtype), lead + shape)
 
@@ -71,6 +79,10 @@ class Tunable:
             f"{k}={text(x)}" for k, x in (("low", self.low), ("high", self.high)) if x is not None
         ]
         return f"tunable({', '.join([repr(self.name), text(self.default), *ends])})"
+
+    def _limits_text(self) -> str:
+        least, most = self.limits
+        return "" if least == -most == -np.inf else f", whose option runs from {least} to {most}"
 
     def _identity(self) -> tuple:
         arrays = self.default, self.low, self.high
@@ -111,9 +123,14 @@ def tunable(
             raise ValueError(f"low and high must be numbers, or have the shape {value.shape}")
         if any(x is not None and x.dtype.kind == "f" and np.any(x % 1 > 0) for x in ends):
             value = value.astype(float)
-        result = Tunable(name, value, *ends)
+        result = Tunable(name, value, ends[0], ends[1])
         result.fitted(value)
     return result
+
+
+def ranging(least: float, most: float = np.inf) -> Callable[[Tunable], Tunable]:
+    """For a factory, to say what an option of its can be."""
+    return lambda option: option.limited(least, most)
 
 
 def fitted_values(tunables: Mapping[str, Tunable], tuned: Mapping | None) -> dict[str, chex.Array]:

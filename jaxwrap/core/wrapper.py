@@ -7,7 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxwrap._compiler.tracing import abstract, abstract_key
+from jaxwrap._compiler.tracing import abstract, abstract_key, enclosing_traces
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 
 INHERITED = ("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings")
@@ -67,12 +67,17 @@ class Wrapper(Env):
 
     def around(self, env: Env) -> Self:
         """A copy of this wrapper with another env inside."""
-        clone = object.__new__(type(self))  # copy.copy recurses if __getattr__ asks self.env
-        state: Any = object.__getstate__(self)
-        attributes, slots = state if isinstance(state, tuple) else (state, {})
-        for name, value in ((attributes or {}) | slots | {"env": env}).items():
-            object.__setattr__(clone, name, value)
-        return clone
+        return shallow_copy(self, env=env)
+
+
+def shallow_copy(original: Any, **changes: Any) -> Any:
+    """As `copy.copy`, which recurses for ever if `__getattr__` asks `self.env`."""
+    clone = object.__new__(type(original))
+    state: Any = object.__getstate__(original)
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    for name, value in ((attributes or {}) | slots | changes).items():
+        object.__setattr__(clone, name, value)
+    return clone
 
 
 class Layer(NamedTuple):
@@ -138,17 +143,23 @@ def _reset_from(
 ) -> tuple[State, TimeStep]:
     """The reset of `around(inner)`, with `begin` on the inner state for its first inner reset."""
     stand_in: Any = _StandIn(inner)
+    begun: list = []
+    depth = len(enclosing_traces())
 
     def first_reset(key: chex.PRNGKey, inner_params: Params = None) -> tuple[State, TimeStep]:
-        stand_in.on_reset = inner.reset
+        # Each branch of a `lax.cond` has a first reset of its own.
+        now = enclosing_traces()
+        if begun and (len(now) == depth or any(trace in now for trace in begun)):
+            return inner.reset(key, inner_params)
+        begun.append(now[0])
         fresh, _ = jax.eval_shape(lambda: inner.reset(key, inner_params))
-        return begin(key, _inner_state(around, inner, state, fresh, params), inner_params)
+        return begin(key, inner_state(around, inner, state, fresh, params), inner_params)
 
     stand_in.on_reset = first_reset
     return around(stand_in).reset(key, params)
 
 
-def _inner_state(
+def inner_state(
     around: Callable[[Env], Env], inner: Env, state: State, like: State, params: Params
 ) -> State:
     """The part of a wrapper's state that is the inner env's."""
@@ -172,8 +183,8 @@ def _inner_state(
         parts = [part for part in parts if list(map(id, jax.tree.leaves(part))) in stepped[:1]]
     if not parts:
         raise ValueError(
-            "the inner env has a restart of its own, but its state is not to be found in this "
-            "wrapper's; define restart(self, key, ended, params=None), and call self.env.restart"
+            "cannot tell which part of this wrapper's state is the inner env's; define "
+            "unwrap(self, state), and restart(self, key, ended, params=None) if the env has one"
         )
     return parts[0]
 

@@ -42,6 +42,7 @@ class Compiled:
         pipeline, started = self._pipeline, Settings(statistics)
         check_params(pipeline, params, unique_names(pipeline.stages))
         if statistics and all(stage.given(started) is stage for stage in pipeline.stages):
+            pipeline.given(started)  # which says so if a hidden one does
             raise ValueError(
                 f"no stage uses these statistics; add {list(statistics)} to the pipeline"
             )

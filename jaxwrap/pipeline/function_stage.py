@@ -14,7 +14,7 @@ from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import Env, Params, State, TimeStep
 from jaxwrap.core.errors import NeedsSingleEnv
 from jaxwrap.core.stage import Stage, StageContext
-from jaxwrap.core.wrapper import Wrapper, masked_reset, reset_as_restart
+from jaxwrap.core.wrapper import Wrapper, inner_state, masked_reset, reset_as_restart
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.state import PipelineState, nodes
 from jaxwrap.pipeline.typed_env import TypedEnv
@@ -56,7 +56,8 @@ class FunctionStage(Stage):
     def __repr__(self) -> str:
         if self.recipe:
             return self.recipe.text()
-        return getattr(self.fn, "__name__", type(self.fn).__name__)
+        fn = self.fn.func if isinstance(self.fn, functools.partial) else self.fn
+        return getattr(fn, "__name__", type(fn).__name__)
 
 
 class _Wrapped(TypedEnv):
@@ -90,7 +91,24 @@ class _Wrapped(TypedEnv):
         return self.types.start(*masked_reset(self.fn, self.below, key, state, mask, params))
 
     def unwrap(self, state: State) -> State:
-        return self.below.unwrap(nodes(state, PipelineState)[0])
+        if type(self.env).unwrap not in (Env.unwrap, Wrapper.unwrap):
+            return self.env.unwrap(state)
+        held = nodes(state, PipelineState)
+        return self.below.unwrap(held[self._stepped if len(held) > 1 else 0])
+
+    @functools.cached_property
+    def _stepped(self) -> int:
+        """Which of several inner states is the live one."""
+        around = self.env.around if isinstance(self.env, Wrapper) else self.fn
+        positions: list[int] = []
+
+        def find(state: State) -> None:
+            held = nodes(state, PipelineState)
+            live = inner_state(around, self.below, state, held[0], self.default_params)
+            positions.extend(index for index, each in enumerate(held) if each is live)
+
+        jax.eval_shape(find, self.types.state)
+        return positions[0]
 
     def _ends_episodes_without_a_reset(self) -> bool:
         def flags(*args: Any) -> tuple[jax.Array, jax.Array]:

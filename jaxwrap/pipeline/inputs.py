@@ -63,7 +63,11 @@ def check_params(env: Env, params: Params, stage_names: Collection[str]) -> None
             raise TypeError("params cannot be a dict; pass env.default_params.replace(...)")
     for x in jax.tree.leaves(split_params(params)[1]):
         if np.shape(x)[:1] != env.batch_shape or env.num_envs is None:
-            batch = f"a batch of {env.num_envs}" if env.num_envs else "one env, so add vectorize"
+            batch = (
+                f"a batch of {env.num_envs}, so give that many values"
+                if env.num_envs
+                else "one env, so add vectorize"
+            )
             raise ValueError(f"a per_env param has shape {np.shape(x)}, but this is {batch}")
     shapes = {path: env.batch_shape + np.shape(x) for path, x in named_leaves(defaults)}
     for path, x in named_leaves(params) if env.num_envs else ():

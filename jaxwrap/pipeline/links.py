@@ -10,7 +10,7 @@ import jax
 
 from jaxwrap._compiler.structure import structure
 from jaxwrap._compiler.tracing import abstract, abstract_key
-from jaxwrap.core.env import Action, Env
+from jaxwrap.core.env import Action, Env, Params
 from jaxwrap.core.recipe import HasRecipe, Recipe, SameObject
 from jaxwrap.core.stage import Stage, StageContext
 from jaxwrap.core.wrapper import INHERITED
@@ -33,13 +33,18 @@ class Links(HasRecipe, Env[PipelineState]):
     """Whether a user's stage holds it, and so calls it while the outer pipeline is traced."""
 
     def __post_init__(self) -> None:
-        for name in INHERITED:
+        for name in set(INHERITED) - {"default_params"}:
             object.__setattr__(self, name, getattr(self.runner, name))
+
+    @property
+    def default_params(self) -> Params:
+        """A copy, so that editing it changes nothing here."""
+        return jax.tree.map(lambda x: x, self.runner.default_params)
 
     @property
     def source(self) -> Env:
         """The env that was given to `pipe`."""
-        return self.innermost.env
+        return self.innermost.source
 
     @property
     def parent(self) -> Self | None:

@@ -1,17 +1,21 @@
 """`pipe`: apply stages to an environment, or say why their order cannot work."""
 
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import Misplaced
 from jaxwrap.core.stage import Stage
+from jaxwrap.core.wrapper import shallow_copy
 from jaxwrap.pipeline.function_stage import FunctionStage
 from jaxwrap.pipeline.order import advice
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import FACTORIES
 
 StageLike = Stage | Callable[[Any], Env]
+
+_TRACED: weakref.WeakValueDictionary[int, Env] = weakref.WeakValueDictionary()
 
 
 def pipe(env: Env, *stages: StageLike) -> Pipeline:
@@ -35,13 +39,20 @@ def pipe(env: Env, *stages: StageLike) -> Pipeline:
             f"pipe needs a jw.Env first, got {env!r}; use jw.make(name), an adapter such as "
             "jw.from_gymnax(env), or an instance of your own subclass of jw.Env"
         )
-    pipeline, pending = env if isinstance(env, Pipeline) else Pipeline.of(env), lifted(stages)
+    pipeline, pending = env if isinstance(env, Pipeline) else _bare(env), lifted(stages)
     for index, stage in enumerate(pending):
         try:
             pipeline = pipeline.then(stage)
         except Misplaced as error:
             raise ValueError(f"{stage}: {error}. {advice(pipeline, pending[index:])}") from None
     return pipeline
+
+
+def _bare(env: Env) -> Pipeline:
+    """An object that was traced before is copied, or its jitted methods would keep old values."""
+    is_known = _TRACED.get(id(env)) is env
+    _TRACED[id(env)] = env
+    return Pipeline.of(env, shallow_copy(env) if is_known else None)
 
 
 def lifted(stages: Iterable[StageLike]) -> list[Stage]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -15,11 +16,12 @@ from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.stage import Settings, Stage, StageContext, tunables_of, unique_names
 from jaxwrap.core.tunable import Tunable, fitted_values
+from jaxwrap.core.wrapper import Wrapper
 from jaxwrap.pipeline.cache import BoundedCache
 from jaxwrap.pipeline.compiled import Compiled
 from jaxwrap.pipeline.inputs import screened_action
 from jaxwrap.pipeline.links import Links
-from jaxwrap.pipeline.state import PipelineState
+from jaxwrap.pipeline.state import PipelineState, nodes
 from jaxwrap.pipeline.tuning import Tuned
 from jaxwrap.pipeline.typed_env import TypedEnv
 
@@ -32,10 +34,12 @@ class Pipeline(Links):
     """What `pipe` returns: an env, and the `stages` around it."""
 
     @classmethod
-    def of(cls, env: Env) -> "Pipeline":
-        """An env as a pipeline with no stages."""
+    def of(cls, env: Env, twin: Env | None = None) -> "Pipeline":
+        """An env as a pipeline with no stages. A `twin` is traced in its place."""
         with blame(type(env).__name__):
-            typed = TypedEnv(env)
+            typed = TypedEnv(env if twin is None else twin, source=env)
+        for hidden in nodes(typed.types.state, Tuned):
+            raise _out_of_reach(hidden.tunables[0], env)
         return cls(typed, typed)
 
     def then(self, stage: Stage, traced: list | None = None) -> "Pipeline":
@@ -70,6 +74,7 @@ class Pipeline(Links):
 
     def given(self, settings: Settings) -> "Pipeline":
         """This pipeline under some settings; the very same object if none concerns a stage."""
+        _refuse_hidden(self.source, settings)
         return self.rebuilt(lambda stage, _: [stage.given(settings)])
 
     def reset(
@@ -95,7 +100,7 @@ class Pipeline(Links):
                     "call reset(key, statistics=jw.statistics(training_state))"
                 )
         values = fitted_values(self.tunables, tuned)
-        return self._marked_reset(*self._code.reset(key, params, statistics, values))
+        return self._marked_reset(*self._code.reset(key, self._own(params), statistics, values))
 
     def step(
         self, key: chex.PRNGKey, state: PipelineState, action: Action, params: Params = None
@@ -105,7 +110,7 @@ class Pipeline(Links):
             if isinstance(action, PipelineState):
                 raise TypeError("the action is a state; the order is step(key, state, action)")
             action = screened_action(self.spec, action)
-        state, step = self._code.step(key, state, action, params)
+        state, step = self._code.step(key, state, action, self._own(params))
         if self.is_inner and self.autoresets:
             flags = {name: getattr(step, name) for name in ("terminated", "truncated")}
             step = step.replace(**{name: dataflow.mark(x, name) for name, x in flags.items()})
@@ -115,7 +120,7 @@ class Pipeline(Links):
         self, key: chex.PRNGKey, ended: PipelineState, params: Params = None
     ) -> tuple[PipelineState, TimeStep]:
         """Start the next episode of every environment. The running statistics go on."""
-        return self._marked_reset(*self._code.restart(key, ended, params))
+        return self._marked_reset(*self._code.restart(key, ended, self._own(params)))
 
     def reset_where(
         self,
@@ -142,7 +147,7 @@ class Pipeline(Links):
     def reset_masked(
         self, key: chex.PRNGKey, state: PipelineState, mask: jax.Array, params: Params = None
     ) -> tuple[PipelineState, TimeStep]:
-        return self._code.reset_where(key, state, None, mask, params)
+        return self._code.reset_where(key, state, None, mask, self._own(params))
 
     @property
     def overrides_restart(self) -> bool:
@@ -169,6 +174,14 @@ class Pipeline(Links):
         key = self._identity, self.is_inner, self.innermost.structure()
         return _SHARED_CODE.get(key, lambda: Compiled(dataclasses.replace(self)))
 
+    def _own(self, params: Params) -> Params:
+        """`None` for the defaults that a user's stage hands on, so that they stay constants."""
+        if not self.is_inner:
+            return params
+        (given, containers), (own, expected) = map(jax.tree.flatten, (params, self.default_params))
+        is_same = operator.eq(containers, expected) and all(map(operator.is_, given, own))
+        return None if is_same else params
+
     def _marked_reset(self, state: PipelineState, step: TimeStep) -> tuple[PipelineState, TimeStep]:
         if self.is_inner and self.autoresets:
             step = step.replace(terminated=dataflow.mark(step.terminated, "reset"))
@@ -186,3 +199,21 @@ class Pipeline(Links):
 
     def __copy__(self) -> "Pipeline":
         return self
+
+
+def _refuse_hidden(source: Env, settings: Settings) -> None:
+    """Settings cannot reach the stages inside a wrapper that was made by hand."""
+    inner = source
+    while isinstance(inner, Wrapper | Pipeline):
+        for stage in inner.stages if isinstance(inner, Pipeline) else ():
+            if stage.given(settings) is not stage:
+                raise _out_of_reach(stage, source)
+        inner = inner.source if isinstance(inner, Pipeline) else inner.env
+
+
+def _out_of_reach(what: object, source: Env) -> ValueError:
+    wrapper = type(source).__name__
+    return ValueError(
+        f"{what} is inside {wrapper}(env), where this cannot reach it; "
+        f"make the wrapper a stage, as in jw.pipe(env, {wrapper})"
+    )

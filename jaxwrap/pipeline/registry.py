@@ -68,7 +68,7 @@ def _registered(
             call.apply_defaults()
             if built_in:
                 _require_flags(call)
-            product: Any = _tuned(build, call) or fn(*call.args, **call.kwargs)
+            product: Any = _tuned(factory, call) or fn(*call.args, **call.kwargs)
         if not isinstance(product, HasRecipe):
             if not callable(product):
                 raise TypeError(
@@ -85,16 +85,20 @@ def _registered(
     return build
 
 
-def _tuned(build: Callable, call: inspect.BoundArguments) -> TunedStage | None:
+def _tuned(factory: Factory, call: inspect.BoundArguments) -> TunedStage | None:
     """The stage for a call that has tunables among its arguments."""
     found: list[Tunable] = []
-    _substituted(call.arguments, found.append)
+    for name, argument in call.arguments.items():
+        first = len(found)
+        _substituted(argument, found.append)
+        if name in factory.tunables:
+            found[first:] = map(factory.tunables[name], found[first:])
     if not found:
         return None
 
     def at(values: Mapping[str, Any]) -> Any:
         args, kwargs = _substituted((call.args, call.kwargs), lambda each: values[each.name])
-        return build(*args, **kwargs)
+        return factory.build(*args, **kwargs)
 
     return TunedStage(at, tuple(dict.fromkeys(found)), at({x.name: x.default for x in found}))
 

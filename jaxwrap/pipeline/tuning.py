@@ -22,6 +22,12 @@ class Tuned(struct.PyTreeNode):
 
 
 def tuned_values(state: PipelineState) -> dict[str, jax.Array]:
+    """The values that a state's tunables have now, by name.
+
+    >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.time_limit(jw.tunable("steps", 50)))
+    >>> int(jw.tuned_values(env.reset(key)[0])["steps"])
+    50
+    """
     return state.layers.values if isinstance(state.layers, Tuned) else {}
 
 

@@ -19,28 +19,33 @@ class TypedEnv(Immutable, Wrapper):
     """An env with settled types and its default params filled in, pinned to what it computes now.
 
     `below` is the pipeline that it wraps, if it is a stage, and `restart` replaces its own.
+    `source` is the user's object, if `env` is a copy of that.
     """
 
-    def __init__(self, env: Env, below: Env | None = None, restart: Callable | None = None):
+    def __init__(
+        self,
+        env: Env,
+        below: Env | None = None,
+        restart: Callable | None = None,
+        source: Env | None = None,
+    ):
         _require_usable(env)
         super().__init__(env)
-        self.default_params = defaults = jax.tree.map(lambda x: x, env.default_params)
+        self.source = env if source is None else source
         if below is None:
             self.spec = self.spec.replace(step_limit=self.spec.step_limit or StepLimit())
         else:
-            defaults = None if env.default_params is below.default_params else defaults
             self.spec = self.spec.inheriting(below.spec)
             for name in INHERITED:
                 if getattr(self, name) is getattr(Env, name, None):  # not passed on
                     setattr(self, name, getattr(below, name))
-
+        self.default_params = defaults = _copied(self.default_params)
         if any(map(is_per_env, jax.tree.leaves(defaults, is_leaf=is_per_env))):
             raise ValueError("default params are one env's; give per_env ones to reset and step")
-        self._defaults = defaults
 
         def pinned(method: Callable) -> Pinned:
             def with_defaults(params: Params, *args: object) -> tuple[State, TimeStep]:
-                return method(*args, defaults if params is None else params)
+                return method(*args, _copied(defaults) if params is None else params)
 
             return Pinned(with_defaults, type(env).__name__)
 
@@ -81,7 +86,7 @@ class TypedEnv(Immutable, Wrapper):
         if not isinstance(self.env, Wrapper) or self.num_envs is None:
             return Env.reset_masked(self, key, state, mask, params)
         self._reset.require_unchanged()
-        params = self._defaults if params is None else params
+        params = _copied(self.default_params) if params is None else params
         return self.types.start(*self.env.reset_masked(key, state, mask, params))
 
     @property
@@ -103,8 +108,14 @@ class TypedEnv(Immutable, Wrapper):
         jax.eval_shape(self.types.start, *result)
 
 
+def _copied(params: Params) -> Params:
+    return jax.tree.map(lambda x: x, params)
+
+
 def _require_usable(env: Env) -> None:
     if not isinstance(getattr(env, "spec", None), Spec):
+        if isinstance(env, Wrapper):
+            raise ValueError("a wrapper takes its spec from the env; call super().__init__(env)")
         raise ValueError("an env needs the attribute spec = jw.Spec(observation, action)")
     if hasattr(type(env), "carry_over"):
         raise TypeError(

@@ -12,12 +12,13 @@ from jaxwrap._compiler.programs import Program, Values
 from jaxwrap.core import options
 from jaxwrap.core.env import Env, Params, State, TimeStep, where_masked
 from jaxwrap.core.errors import blame
-from jaxwrap.core.stage import Settings, Stage
+from jaxwrap.core.stage import Stage
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.run.policies import Policy, acting, compiled_with, suggesting_carry, trace_policy
 from jaxwrap.run.trajectory import TOTALS, Trajectory, complete, episode_stats
 from jaxwrap.spaces.sampling import typed_key
+from jaxwrap.stages.normalize import freeze
 from jaxwrap.transforms.episode import record_episodes
 
 MOST_STEPS = 10**6
@@ -55,7 +56,7 @@ def evaluate(
     """
     with blame("evaluate"):
         env = pipe(env)
-        frozen = env.cached(evaluate, lambda: _recording(env.given(Settings(frozen=True))))
+        frozen = env.cached(evaluate, lambda: _recording(freeze(env)))
         if max_steps is None:
             # Params and tunables may lengthen an episode, so the spec's limit is no cap.
             max_steps = max(MOST_STEPS, env.spec.max_steps or 0)

@@ -59,7 +59,7 @@ def trace_policy(
         inspect.signature(policy).bind(carry, key, step)
     except TypeError:
         raise TypeError(_USAGE) from None
-    act = functools.partial(_act, policy, spec)
+    act, carry = functools.partial(_act, policy, spec), _with_static_functions(carry)
     program, values = trace(act, carry, key, step)
     if (settled := promoted(carry, program.output_types[0])) is not carry:
         program, values = trace(act, settled, key, step)
@@ -98,12 +98,36 @@ def promoted(tree: Any, types: Any) -> Any:
 
 
 def _act(policy: Policy, spec: Spec, carry: Any, key: chex.PRNGKey, step: TimeStep) -> tuple:
-    result = policy(carry, key, step)
+    result = policy(as_given(carry), key, step)
     if not (isinstance(result, tuple) and len(result) == 3):
         raise TypeError(_USAGE)
     if not isinstance(result[1], jax.Array):
         screened_action(spec, result[1])  # the env will no longer see which values are constant
-    return result
+    return _with_static_functions(result[0]), *result[1:]
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Function:
+    fn: Callable
+
+
+def _with_static_functions(carry: Any) -> Any:
+    """An equinox module has its activations among its leaves, and a loop carries only arrays."""
+    if not any(map(callable, jax.tree.leaves(carry))):
+        return carry
+    return jax.tree.map(lambda x: _Function(x) if callable(x) else x, carry)
+
+
+def as_given(carry: Any) -> Any:
+    """Undo what `trace_policy` does to the functions in a carry."""
+
+    def is_held(node: Any) -> bool:
+        return isinstance(node, _Function)
+
+    if not any(map(is_held, jax.tree.leaves(carry, is_leaf=is_held))):
+        return carry
+    return jax.tree.map(lambda x: x.fn if is_held(x) else x, carry, is_leaf=is_held)
 
 
 def acting(env: Env, program: Program | None, values: Values) -> Policy:

@@ -17,6 +17,7 @@ from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.run.policies import (
     Policy,
     acting,
+    as_given,
     compiled_with,
     promoted,
     suggesting_carry,
@@ -86,7 +87,8 @@ def rollout(
             program, values, carry = trace_policy(policy, env.spec, carry, key, step)
         loop = _Loop(num_steps, kept, bool(progress))
         run = compiled_with(env, program, functools.partial(_rollout, env, program, loop), loop)
-        return run(values, key, state, step, params, carry)
+        (state, step, carry), trajectory = run(values, key, state, step, params, carry)
+    return (state, step, as_given(carry)), trajectory
 
 
 def _step_types(spec: Spec, step: TimeStep) -> TimeStep:

@@ -13,6 +13,7 @@ from jaxwrap.spaces.bounds import sum_dtype
 from jaxwrap.transforms.leafwise import with_leaves
 
 FRAMES = "num_env_frames"
+INNER_DONE = "inner_done"
 MOST_FRAMES = 100_000
 """In one step or one warm-up."""
 

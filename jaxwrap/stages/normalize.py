@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import serialization
 
+from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core import options
 from jaxwrap.core.env import Env, TimeStep
 from jaxwrap.core.recipe import Recipe
@@ -18,15 +19,17 @@ from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import Settings, Stage, StageContext
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
+from jaxwrap.core.tunable import ranging
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import builtin_with
+from jaxwrap.pipeline.state import nodes
 from jaxwrap.spaces import Box
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, resolve
 from jaxwrap.stages.base import CallableStage
 from jaxwrap.stages.moments import Moments
-from jaxwrap.stages.normalized import Normalized
+from jaxwrap.stages.normalized import Normalized, Tracked
 from jaxwrap.stages.pooling import Pool
 from jaxwrap.transforms.leafwise import update_spaces, update_values
 
@@ -46,7 +49,7 @@ def normalize_observation(
     return _Normalizer("observation", fields, clip, None, frozen)
 
 
-@builtin_with(incidental=("frozen",))
+@builtin_with(incidental=("frozen",), tunables={"gamma": ranging(0, 1)})
 def normalize_reward(
     gamma: float = 0.99, clip: float | None = 10.0, *, frozen: bool = False
 ) -> CallableStage:
@@ -70,7 +73,20 @@ def freeze(env: Env) -> Pipeline:
     64.0
     """
     env = pipe(env)
-    return env.cached(freeze, lambda: env.given(Settings(frozen=True)))
+    return env.cached(freeze, lambda: _frozen(env))
+
+
+def _frozen(env: Pipeline) -> Pipeline:
+    frozen = env.given(Settings(frozen=True))
+    state = jax.eval_shape(env.runner.reset, abstract_key())[0]
+    if len({each.name for each in nodes(state, Tracked)}) > sum(
+        stage.needs_statistics for stage in frozen.stages
+    ):
+        raise ValueError(
+            "a normaliser is inside an env or a wrapper of your own, where it cannot be held "
+            "still; give it to jw.pipe as a stage"
+        )
+    return frozen
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -25,7 +25,7 @@ def statistics(state: State) -> Statistics:
     >>> jw.statistics(env.reset(key)[0])["normalize_observation"]["observation"].count.tolist()
     [64.0, 64.0, 64.0, 64.0]
     """
-    if not (found := nodes(state, _Tracked)):
+    if not (found := nodes(state, Tracked)):
         raise ValueError(
             "this has no running statistics; pass the state of a pipeline that has "
             "normalize_observation or normalize_reward"
@@ -33,7 +33,7 @@ def statistics(state: State) -> Statistics:
     return {tracked.name: tracked.moments for tracked in found}
 
 
-class _Tracked(struct.PyTreeNode):
+class Tracked(struct.PyTreeNode):
     moments: dict[str, Moments]
     returns: list[jax.Array] | None
     name: str = struct.field(pytree_node=False)
@@ -74,11 +74,11 @@ class Normalized(Stateful):
         self, moments: dict[str, Moments], inner: State, step: TimeStep
     ) -> tuple[Layer, TimeStep]:
         if self.normalizer.gamma is None:
-            return self._observe(inner, _Tracked(moments, None, self.name), step)
+            return self._observe(inner, Tracked(moments, None, self.name), step)
         reward = jax.tree.map(
             lambda x: jnp.zeros(self.batch_shape + x.shape, x.dtype), self.spec.reward
         )
-        tracked = _Tracked(moments, jax.tree.leaves(reward), self.name)
+        tracked = Tracked(moments, jax.tree.leaves(reward), self.name)
         return Layer(inner, tracked), step.replace(reward=reward)
 
     def step(
@@ -88,35 +88,31 @@ class Normalized(Stateful):
         finish = self._observe if self.normalizer.gamma is None else self._reward
         return finish(inner, state.memory, step)
 
-    def _observe(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
+    def _observe(self, inner: State, tracked: Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
         tracked = self._update(
-            tracked, jax.tree.leaves(step.observation), living(self.env.spec, step.observation)
+            tracked, jax.tree.leaves(step.observation), living(self.env.spec, step)
         )
         return Layer(inner, tracked), self._normalized(tracked, step)
 
-    def _normalized(self, tracked: _Tracked, step: TimeStep) -> TimeStep:
+    def _normalized(self, tracked: Tracked, step: TimeStep) -> TimeStep:
         final = None if step.final is None else self._apply(tracked, step.final)
         return step.replace(observation=self._apply(tracked, step.observation), final=final)
 
-    def _reward(self, inner: State, tracked: _Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
+    def _reward(self, inner: State, tracked: Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
         rewards, gamma = jax.tree.leaves(step.reward), cast(float, self.normalizer.gamma)
         returns = [
             (gamma * total + reward).astype(total.dtype)
             for total, reward in zip(tracked.returns or [], rewards)
         ]
-        alive = living(self.env.spec, step.final_observation)
-        # When an episode terminates no agent is alive, but each gets its last reward.
-        tracked = self._update(
-            tracked, returns, None if alive is None else alive | step.done[:, None]
-        )
+        tracked = self._update(tracked, returns, living(self.env.spec, step))
         # One NaN reward must not keep the rest of its episode out of the statistics.
         keep = jax.vmap(lambda done, total: jnp.where(done | ~jnp.isfinite(total), 0, total))
         tracked = tracked.replace(returns=[keep(step.done, total) for total in returns])
         return Layer(inner, tracked), step.replace(reward=self._apply(tracked, step.reward))
 
     def _update(
-        self, tracked: _Tracked, leaves: list[jax.Array], alive: jax.Array | None
-    ) -> _Tracked:
+        self, tracked: Tracked, leaves: list[jax.Array], alive: jax.Array | None
+    ) -> Tracked:
         if self.normalizer.frozen:
             return tracked
         moments = {}
@@ -127,5 +123,5 @@ class Normalized(Stateful):
             )
         return tracked.replace(moments=moments)
 
-    def _apply(self, tracked: _Tracked, value: Any) -> Any:
+    def _apply(self, tracked: Tracked, value: Any) -> Any:
         return self.normalizer.apply(self.env.spec, tracked.moments, value)

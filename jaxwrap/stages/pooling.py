@@ -4,28 +4,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxwrap.core.env import Observation
+from jaxwrap.core.env import TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.spaces import Box
 from jaxwrap.spaces.fields import Field
-from jaxwrap.tree import named_leaves
+from jaxwrap.spaces.leaves import Leaf
 
 
 class Pool:
     """How a field's values become samples. Without an axis of agents, each env's is one."""
 
     def __init__(self, spec: Spec, part: str, field: Field):
-        self.space, self.is_real = field.space, None
-        self.axis = dict(spec.agent_axes).get(f"{part}/{field.path}".rstrip("/"))
+        path = f"{part}/{field.path}".rstrip("/")
+        found = next((each for each in spec.agent_axes if each.path == path), None)
+        self.space, self.axis = field.space, None if found is None else found.axis
+        self.is_real = ~found.padding.high if found and found.padding else None
         if self.axis is not None:
-            shape, (low, high) = field.space.shape, field.space.bounds
+            shape = field.space.shape
             self.space = Box(
                 shape=shape[: self.axis] + shape[self.axis + 1 :], dtype=self.space.dtype
             )
-            is_real = (low != 0) | (high != 0)  # padding can only be zero
-            self.is_real = None if is_real.all() else is_real
 
     def samples(self, batch: jax.Array, alive: jax.Array | None) -> tuple[jax.Array, Any]:
         """The samples in a batch, and which of their elements count, or `None` if all do."""
@@ -50,10 +49,9 @@ class Pool:
         return value if self.is_real is None else xp.where(self.is_real, value, 0)
 
 
-def living(spec: Spec, observation: Observation) -> jax.Array | None:
-    """Which agents of each env are alive, if the observation still says so."""
-    axis = dict(spec.agent_axes).get(f"observation/{spec.alive}")
-    if axis is None:
+def living(spec: Spec, step: TimeStep) -> jax.Array | None:
+    """Which agents of each env count. At an episode's end all do: each is paid, and starts anew."""
+    ended = spec.info.get("agent_terminated") if spec.agent_axes else None
+    if not isinstance(ended, Leaf) or ended.shape != (len(spec.agents),):
         return None
-    # Any axes before the agents' are stacked frames, of which the last is the newest.
-    return dict(named_leaves(observation))[str(spec.alive)][:, *(-1,) * axis].astype(np.bool_)
+    return ~step.info["agent_terminated"].astype(bool) | step.done[:, None]

@@ -20,7 +20,7 @@ from jaxwrap.spaces.bounds import sum_dtype
 from jaxwrap.spaces.fields import NUMBERS, Fields, resolve
 from jaxwrap.spaces.images import images_among
 from jaxwrap.stages.base import WrapperStage
-from jaxwrap.stages.frames import FRAMES, MOST_FRAMES, play
+from jaxwrap.stages.frames import FRAMES, INNER_DONE, MOST_FRAMES, play
 
 
 @builtin
@@ -51,6 +51,8 @@ class FrameSkip(Wrapper):
         stop_when: Callable | None,
     ):
         require_single(env, "it steps the inner env")
+        if INNER_DONE in env.spec.info:
+            raise ValueError("it would skip past the end of an inner episode; put it before trials")
         super().__init__(env)
         self.own_key, self.skip = context.key, skip
         self.pooled, observation = [], env.spec.observation

@@ -1,5 +1,7 @@
 """Several episodes of one task as a single episode, for meta-learning."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,13 +11,17 @@ from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core import options
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.stage import Settings, StageContext, require_single
+from jaxwrap.core.tunable import ranging
 from jaxwrap.core.wrapper import Layer, Stateful
-from jaxwrap.pipeline.registry import builtin
+from jaxwrap.pipeline.registry import builtin_with
 from jaxwrap.spaces import Box
 from jaxwrap.stages.base import SimulationStage, WrapperStage
+from jaxwrap.stages.frames import INNER_DONE
+
+_AGENT_ENDS = "agent_terminated", "agent_done"
 
 
-@builtin
+@builtin_with(tunables={"episodes": ranging(1)})
 def trials(episodes: options.Count) -> WrapperStage:
     """Make that many inner episodes one, under the same `randomize` draw.
 
@@ -32,7 +38,7 @@ def trials(episodes: options.Count) -> WrapperStage:
 
 
 class Trials(Stateful):
-    def __init__(self, env: Env, context: StageContext, episodes: options.Count):
+    def __init__(self, env: Env, context: StageContext, episodes: Any):
         require_single(env, "it resets the inner env")
         super().__init__(env)
         self.own_key, self.episodes = context.key, episodes
@@ -41,11 +47,11 @@ class Trials(Stateful):
         is_known = each and not isinstance(episodes, jax.Array) and each * episodes < 2**31
         spec = env.spec.without_time_limit()
         spec = spec.replace(max_steps=each * episodes) if is_known else spec
-        self.spec = spec.replace(info=spec.info | {"inner_done": Box(dtype=np.bool_)})
+        self.spec = spec.replace(info=spec.info | {INNER_DONE: Box(dtype=np.bool_)})
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
         inner, step = self.env.reset(key, params)
-        info = step.info | {"inner_done": jnp.array(False)}
+        info = step.info | {INNER_DONE: jnp.array(False)}
         return Layer(inner, jnp.int32(0)), step.replace(info=info)
 
     def step(
@@ -60,9 +66,12 @@ class Trials(Stateful):
             return inner, first.observation
 
         inner, observation = replace_where(goes_on, again, (ended, step.observation))
+        # An agent's end is hidden as the episode's is.
+        ends = {name: step.info[name] for name in _AGENT_ENDS if name in step.info}
+        ends = jax.tree.map(lambda flag: jnp.where(goes_on, jnp.zeros_like(flag), flag), ends)
         return Layer(inner, played), step.replace(
             observation=observation,
             terminated=step.terminated & ~goes_on,
             truncated=step.truncated & ~goes_on,
-            info=step.info | {"inner_done": step.done},
+            info=step.info | ends | {INNER_DONE: step.done},
         )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap.core.env import Action, TimeStep
-from jaxwrap.core.spec import Spec
+from jaxwrap.core.spec import AgentAxis, Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.registry import builtin
@@ -44,6 +44,8 @@ def stack_agents() -> Transform:
         if spec.agent_axes:
             raise ValueError("the agents are stacked already; remove this stage")
         count, action = len(spec.agents), _stacked_action(spec)
+        if spec.lost_mask and isinstance(action, Discrete):
+            raise ValueError("an earlier stage lost the action mask; put this stage before it")
         own, shared = _observation_parts(spec, spec.observation, _stack_spaces)
         flags = {"id": (count, count), "alive": (count,)}
         if isinstance(action, Discrete):
@@ -51,6 +53,9 @@ def stack_agents() -> Transform:
         own = {"agents": own} | {name: Box(shape=x, dtype=bool) for name, x in flags.items()}
         reward = _stacked_reward(spec, spec.reward, _stack_spaces)
         by_agent = named_leaves({"observation": own, "reward": reward})
+        spaces = _by_agent(spec, spec.observation) or [{}]
+        gaps = jax.tree.map(lambda *leaves: Stacking(leaves).padding(), *spaces)
+        padding = dict(named_leaves({"observation": {"agents": gaps}}))
         return spec.replace(
             observation=own | shared,
             action=action,
@@ -58,8 +63,7 @@ def stack_agents() -> Transform:
             info=_stacked_info(spec, spec.info, spec.info, _stack_spaces),
             action_mask="action_mask" if "action_mask" in own else None,
             agent_fields=None,
-            agent_axes=tuple((path, 0) for path, _ in by_agent),
-            alive="alive",
+            agent_axes=tuple(AgentAxis(path, 0, padding.get(path)) for path, _ in by_agent),
         )
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
@@ -119,10 +123,11 @@ def _observation_parts(spec: Spec, observation: Any, stack: Stack) -> tuple[Any,
         }
     else:
         chosen = {i for i in others if _has_agent_axis(spec, i)}
-        if not chosen and spec.agent_fields != ():
+        told = spec.agent_fields
+        if not chosen if told is None else len(chosen) < len(set(told) - {spec.action_mask}):
             raise ValueError(
-                f"no field of the observation is for each of the agents {list(spec.agents)}; "
-                "put this stage before those that rearrange it"
+                f"cannot find each of the agents {list(spec.agents)} along a first axis of the "
+                "observation; put this stage before those that stack or rearrange it"
             )
         leaves = jax.tree.leaves(observation)
         own = leaves[min(chosen)] if len(chosen) == 1 else children(prune(observation, chosen))
@@ -137,7 +142,7 @@ def _has_agent_axis(spec: Spec, position: int) -> bool:
     path, leaf = named_leaves(spec.observation)[position]
     if spec.agent_fields is None:
         return leaf.shape[:1] == (len(spec.agents),)
-    return path in spec.agent_fields
+    return path in spec.agent_fields and leaf.shape[:1] == (len(spec.agents),)
 
 
 def _stacked_action(spec: Spec) -> Leaf:
@@ -165,7 +170,9 @@ def _stacked_mask(spec: Spec, action: Discrete, observation: Any) -> jax.Array:
     positions = mask_positions(spec.observation, spec.action_mask)
     masks = {name: leaves[position][newest] for name, position in positions.items()}
     if "" in masks:
-        return legal & masks[""] if masks[""].shape == legal.shape else jnp.asarray(legal)
+        if masks[""].shape != legal.shape:
+            raise ValueError("the action mask is for combinations of actions, not for each agent")
+        return legal & masks[""]
 
     def row(allowed: np.ndarray, mask: jax.Array | None) -> Any:
         if mask is None:

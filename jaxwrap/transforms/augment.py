@@ -13,7 +13,8 @@ from jaxwrap.core.env import TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
-from jaxwrap.pipeline.registry import builtin
+from jaxwrap.core.tunable import ranging
+from jaxwrap.pipeline.registry import builtin, builtin_with
 from jaxwrap.spaces import Leaf
 from jaxwrap.spaces.bounds import as_numbers, float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields, resolve
@@ -58,7 +59,7 @@ def random_crop(
     return _per_episode(images(fields, channel_order), shared, outer, cut)
 
 
-@builtin
+@builtin_with(tunables={"up_down": ranging(0, 1), "left_right": ranging(0, 1)})
 def random_flip(
     up_down: float = 0.5,
     left_right: float = 0.5,
@@ -117,7 +118,7 @@ def _per_episode(choose: Choose, shared: bool, outer: Callable, change: Callable
     return Transform(spec_fn, obs_fn)
 
 
-@builtin
+@builtin_with(tunables={"std": ranging(0)})
 def add_noise(std: ArrayLike, *, fields: Fields = None) -> Transform:
     """Add fresh Gaussian noise to the observation in every step. Its bounds open up.
 

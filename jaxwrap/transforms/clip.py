@@ -13,7 +13,7 @@ from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
 from jaxwrap.spaces.bounds import constant
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields
-from jaxwrap.transforms.leafwise import Plan, leafwise, selecting
+from jaxwrap.transforms.leafwise import Plan, leafwise, selecting, with_fixed_bounds
 from jaxwrap.transforms.per_field import fit_to, interval
 
 
@@ -66,7 +66,7 @@ def clip_action(
         return inner.replace(low=bounds[0], high=bounds[1]), _clip(inner, *bounds)
 
     choose = selecting(fields, NUMBERS, blocks=True, optional=True)
-    return leafwise("action", choose, plan, clips_actions=True, rejects_nan=True)
+    return leafwise("action", with_fixed_bounds(choose), plan, clips_actions=True, rejects_nan=True)
 
 
 def _clipping(low: ArrayLike | None, high: ArrayLike | None) -> Plan:

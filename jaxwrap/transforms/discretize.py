@@ -15,7 +15,7 @@ from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import FLOATS, Field, Fields
 from jaxwrap.spaces.limits import MOST_BINS, require_at_most
 from jaxwrap.spaces.rounding import snap
-from jaxwrap.transforms.leafwise import leafwise, selecting
+from jaxwrap.transforms.leafwise import leafwise, selecting, with_fixed_bounds
 from jaxwrap.transforms.per_field import fit_to
 from jaxwrap.transforms.rescale import finite_bounds
 
@@ -63,4 +63,4 @@ def discretize_action(
 
         return outer, to_env
 
-    return leafwise("action", selecting(fields, FLOATS), plan)
+    return leafwise("action", with_fixed_bounds(selecting(fields, FLOATS)), plan)

@@ -12,8 +12,9 @@ from jaxwrap.core.env import TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
-from jaxwrap.pipeline.registry import builtin
-from jaxwrap.spaces.bounds import float_for, sum_dtype
+from jaxwrap.core.tunable import ranging
+from jaxwrap.pipeline.registry import builtin, builtin_with
+from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import resolve
 from jaxwrap.spaces.paths import prune
 from jaxwrap.transforms.history import count_up
@@ -23,7 +24,7 @@ TOTALS_COMPLETE = "episode_done"
 """The entry of `info` that marks complete totals, where `done` does not."""
 
 
-@builtin
+@builtin_with(tunables={"steps": ranging(1)})
 def time_limit(steps: options.Count) -> Transform:
     """Truncate an episode after this many steps.
 
@@ -75,8 +76,8 @@ def record_episodes(info: Mapping[Any, str] | None = None) -> Transform:
     """Keep `info["episode_return"]` and `info["episode_length"]`, complete where `step.done`.
 
     Args:
-        info: `{selector: "sum" or "last"}`. These entries of `info` are summed over the episode's
-            steps, or taken from the latest, and go under `info["episode_info"]`.
+        info: `{selector: "sum" or "last"}`. These entries of `info` are summed, as floats, over
+            the episode's steps, or taken from the latest, and go under `info["episode_info"]`.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.record_episodes(), jw.autoreset())
     >>> jw.rollout(env, None, key, *env.reset(key), 3)[1].info["episode_return"].tolist()
@@ -106,7 +107,7 @@ def record_episodes(info: Mapping[Any, str] | None = None) -> Transform:
         entries = leaves_of(spec.info, step.info)
         summed = [position for position, how in ways.items() if how == "sum"]
         sums = _added(
-            memory and memory[2], [entries[i].astype(sum_dtype(entries[i].dtype)) for i in summed]
+            memory and memory[2], [entries[i].astype(float_for(entries[i].dtype)) for i in summed]
         )
         whole = with_leaves(spec.info, [*enumerate(entries), *zip(summed, sums)])
         added["episode_info"] = prune(whole, ways)

@@ -12,7 +12,8 @@ from jaxwrap.core.env import Action, TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
-from jaxwrap.pipeline.registry import builtin
+from jaxwrap.core.tunable import ranging
+from jaxwrap.pipeline.registry import builtin, builtin_with
 from jaxwrap.spaces import Box, Space, batch, flatten, flatten_space, placeholder
 from jaxwrap.spaces.fields import ANY, Field, Fields, Kind, resolve
 from jaxwrap.spaces.leaves import reshaped
@@ -20,7 +21,7 @@ from jaxwrap.spaces.limits import MOST_ELEMENTS, MOST_HISTORY, MOST_REMEMBERED, 
 from jaxwrap.spaces.masks import NEWEST
 from jaxwrap.spaces.paths import beside
 from jaxwrap.spaces.values import coerce, label
-from jaxwrap.transforms.agent_facts import with_leading_axis
+from jaxwrap.transforms.agent_facts import with_stacked_frames
 from jaxwrap.transforms.leafwise import update_spaces, update_values, with_leaves
 from jaxwrap.transforms.mask_fact import after_changing, is_mask, mask_after, with_observation
 from jaxwrap.tree import PyTree
@@ -58,7 +59,7 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
         if axis is None and any(map(is_mask(spec), chosen)):
             mask = f"{mask}{NEWEST}"
         outer = with_observation(spec, update_spaces(spec.observation, chosen, stacked), mask)
-        return outer if axis is not None else with_leading_axis(spec, outer, chosen)
+        return with_stacked_frames(spec, outer, chosen, axis, stacked)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         chosen = _remembered(spec.observation, fields, size, kind)
@@ -156,7 +157,7 @@ def delay_action(steps: int, *, fields: Fields = None) -> Transform:
     return Transform(obs_fn=obs_fn, act_fn=act_fn)
 
 
-@builtin
+@builtin_with(tunables={"probability": ranging(0, 1)})
 def sticky_action(probability: float) -> Transform:
     """With this probability, repeat the action last played in place of the agent's.
 

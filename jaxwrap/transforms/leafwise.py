@@ -18,7 +18,7 @@ from jaxwrap.spaces.fields import Field, Fields, Kind, has, resolve
 from jaxwrap.spaces.rounding import round_to
 from jaxwrap.spaces.values import pair_up, to_device
 from jaxwrap.transforms.mask_fact import after_changing
-from jaxwrap.tree import PyTree
+from jaxwrap.tree import PyTree, named_leaves
 
 Plan = Callable[[Field], tuple[Space, Callable[[jax.Array], Any]]]
 """For one field: the space that the agent sees, and the function that maps its values.
@@ -122,3 +122,21 @@ def _plan(field: Field, plan: Plan, is_action: bool) -> tuple[Space, Callable]:
         for new, old in zip(outer.bounds, field.space.bounds)
     )
     return Box(low, high, outer.shape, dtype), inside_block
+
+
+def with_fixed_bounds(choose: Choose) -> Choose:
+    """A choice of fields for a transform that computes with their bounds."""
+
+    def checked(spec: Spec, part: str) -> list[Field]:
+        chosen = choose(spec, part)
+        for variant in spec.variants:
+            others = dict(named_leaves(variant.spaces[part]))
+            for field in chosen:
+                if others.get(field.path, field.space) != field.space:
+                    raise ValueError(
+                        f"it computes with the bounds of {field.path or f'the {part}'}, which a "
+                        "tunable moves; put it before the stage that has the tunable"
+                    )
+        return chosen
+
+    return checked

@@ -29,6 +29,11 @@ class Stacking:
             return Discrete(high.astype(np.int64) - low + 1, dtype=self.dtype, start=low)
         return Box(low, high, dtype=self.dtype)
 
+    def padding(self) -> Box | None:
+        """Which elements of the stack are padding, as the `high` of a `Box`, if any are."""
+        is_real = self.join([np.ones(leaf.shape) for leaf in self.leaves], np).astype(bool)
+        return None if is_real.all() else Box(high=~is_real, dtype=bool)
+
     def join(self, values: Sequence[Any], xp: Any = jnp) -> Any:
         def padded(value: Any, shape: tuple[int, ...]) -> Any:
             row = xp.asarray(value).astype(self.dtype).reshape(shape)

@@ -20,7 +20,7 @@ from jaxwrap.spaces.fields import ANY, NUMBERS, Field, Fields
 from jaxwrap.spaces.leaves import is_whole_range
 from jaxwrap.spaces.rounding import round_to, snap
 from jaxwrap.spaces.values import within
-from jaxwrap.transforms.leafwise import leafwise, selecting
+from jaxwrap.transforms.leafwise import leafwise, selecting, with_fixed_bounds
 from jaxwrap.transforms.per_field import fit_to, interval
 
 
@@ -53,7 +53,7 @@ def rescale_observation(low: ArrayLike, high: ArrayLike, *, fields: Fields = Non
 
         return outer, to_agent
 
-    return leafwise("observation", selecting(fields, NUMBERS, blocks=True), plan)
+    return leafwise("observation", with_fixed_bounds(selecting(fields, NUMBERS, blocks=True)), plan)
 
 
 @builtin
@@ -77,7 +77,7 @@ def rescale_action(
         return outer, lambda action: round_to(inner, rescale(action, source, target))
 
     choose = selecting(fields, NUMBERS, blocks=True, optional=True)
-    return leafwise("action", choose, plan, clips_actions=True)
+    return leafwise("action", with_fixed_bounds(choose), plan, clips_actions=True)
 
 
 @builtin

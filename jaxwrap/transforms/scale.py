@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from jaxwrap.core import options
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
-from jaxwrap.pipeline.registry import builtin
+from jaxwrap.core.tunable import Tunable
+from jaxwrap.pipeline.registry import builtin, builtin_with
 from jaxwrap.spaces import Box, Leaf
 from jaxwrap.spaces.affine import Affine
 from jaxwrap.spaces.bounds import as_numbers
@@ -21,7 +22,13 @@ from jaxwrap.transforms.leafwise import Choose, leafwise
 from jaxwrap.transforms.per_field import PerField, names_fields, pairs_of, per_field
 
 
-@builtin
+def _clear_of_zero(scale: Tunable) -> Tunable:
+    if scale.low is not None and scale.high is not None and np.any(scale.low * scale.high <= 0):
+        raise ValueError(f"the range of {scale} holds zero, which is no scale; keep to one side")
+    return scale
+
+
+@builtin_with(tunables={"scales": _clear_of_zero})
 def scale_observation(scales: PerField, *, fields: Fields = None) -> Transform:
     """Divide by a number, or by `{field: number}`. Scales that overlap multiply.
 
@@ -33,7 +40,7 @@ def scale_observation(scales: PerField, *, fields: Fields = None) -> Transform:
     return leafwise("observation", choose, lambda field: _standardized(field, 0, field.option))
 
 
-@builtin
+@builtin_with(tunables={"scales": _clear_of_zero})
 def scale_action(scales: PerField, *, fields: Fields = None) -> Transform:
     """Let the agent act in the env's units divided by a number, or by `{field: number}`.
 

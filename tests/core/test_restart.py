@@ -113,8 +113,8 @@ def test_a_wrappers_own_restart_is_called_and_may_use_the_default():
 
 
 def test_a_restart_that_would_never_be_called_is_refused():
-    with pytest.raises(ValueError, match=r"restart of its own.*pipe\(env, Episodes, vectorize"):
-        jw.pipe(Levels(), jw.vectorize(2), Episodes)
+    with pytest.raises(ValueError, match=r"restart of its own.*pipe\(env, Episodes, autoreset"):
+        jw.pipe(Levels(), jw.autoreset(), Episodes)
 
 
 def test_only_the_first_inner_reset_is_a_restart():
@@ -153,3 +153,18 @@ def test_a_restart_must_match_the_reset():
 
     with pytest.raises(ValueError, match="Wrong: restart must return the pair"):
         jw.pipe(Wrong())
+
+
+def test_each_branch_has_its_own_first_reset():
+    class Either(jw.Wrapper):
+        def reset(self, key, params=None):
+            branches = (lambda k=k: self.env.reset(k, params) for k in jax.random.split(key))
+            return jax.lax.cond(jax.random.bernoulli(key), *branches)
+
+    assert firsts(jw.pipe(Levels(), Either, jw.autoreset()), 9) == list(range(10))
+
+
+def test_unwrap_gives_the_inner_state_that_is_stepped():
+    env = jw.pipe(Script(), Shifted, jw.vectorize(2))
+    _, steps = jw.rollout(env, None, KEY, *env.reset(KEY), 3, keep="state")
+    assert steps.state[:, 0].tolist() == [0, 1, 2]

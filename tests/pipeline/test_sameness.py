@@ -264,3 +264,57 @@ def test_an_edited_built_in_is_the_users():
     stages = jw.non_episodic(), dataclasses.replace(jw.non_episodic(), obs_fn=doubled)
     envs = [jw.pipe(jw.make("CartPole-v1"), stage) for stage in stages]
     assert [column(play(env, 1), "reward") for env in envs] == [[0, 1], [0, 2]]
+
+
+def test_a_jitted_method_sees_the_value_of_each_build():
+    class Jitted(Slotted):
+        step = jax.jit(Pays.step, static_argnums=0)
+
+    source, envs = Jitted(0.0), []
+    for source.amount in 1.0, 2.0, 3.0:
+        envs.append(jw.pipe(source))
+    assert list(map(paid, envs)) == [1, 2, 3]
+
+
+def test_editing_the_default_params_changes_no_pipeline():
+    env = jw.pipe(Drift())
+    params = env.default_params
+    params["scale"] = 0.0
+    assert env.reset(KEY, params)[1].observation == 0 < env.reset(KEY)[1].observation
+    assert env.default_params["scale"] == 1
+
+
+def test_a_wrapper_gets_the_default_params_and_may_hand_them_on_as_constants():
+    class Sized(Pays):
+        amount, default_params = 1.0, 3
+
+        def reset(self, key, params=None):
+            return jnp.zeros(params).sum(), jw.TimeStep(0.0)
+
+    class Doubling(jw.Wrapper):
+        def step(self, key, state, action, params=None):
+            return self.env.step(key, state, action, 2 * params)
+
+    assert paid(jw.pipe(Drawn(), Doubling)) == 2
+    env = jw.pipe(Sized(), jw.Wrapper)
+    assert env.unwrap(env.reset(KEY)[0]) == 0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        jw.freeze,
+        lambda env: env.reset(KEY, statistics={"normalize_reward": {}}),
+        lambda env: jw.evaluate(env, None, KEY),
+    ],
+)
+def test_a_stage_inside_a_wrapper_made_by_hand_is_never_passed_over(use):
+    env = jw.pipe(jw.Wrapper(jw.pipe(Drift(), jw.vectorize(2), jw.normalize_reward())))
+    with pytest.raises(ValueError, match=r"normalize_reward\(\) is inside Wrapper\(env\)"):
+        use(env)
+
+
+def test_freeze_refuses_a_normaliser_that_a_stage_keeps_to_itself():
+    env = jw.pipe(Drift(), jw.vectorize(2), lambda env: jw.Wrapper(jw.normalize_reward()(env)))
+    with pytest.raises(ValueError, match="cannot be held still"):
+        jw.freeze(env)

@@ -134,9 +134,9 @@ def test_a_traced_value_out_of_range_is_reported_by_checked():
         jw.raise_if_invalid(state)
 
 
-def test_a_pipeline_inside_a_users_env_keeps_its_tuned_values():
-    inner = jw.pipe(Script(), jw.time_limit(jw.tunable("steps", 5)))
-    env = jw.pipe(jw.Wrapper(inner), jw.vectorize(2))
+def test_a_pipeline_inside_a_users_stage_keeps_its_tuned_values():
+    limit = jw.time_limit(jw.tunable("steps", 5))
+    env = jw.pipe(Script(), lambda env: jw.Wrapper(jw.pipe(env, limit)), jw.vectorize(2))
     state, step = env.reset(KEY)
     assert jw.rollout(env, None, KEY, jw.tune(state, steps=1), step, 3)[1].done.all()
 
@@ -156,6 +156,21 @@ def test_a_factory_that_reads_a_changed_value_is_refused():
 
 NOISY = jw.pipe(Drift(), jw.add_noise(RANGED), jw.time_limit(jw.tunable("n", 3)))
 MISTAKES = {
+    r"rescale_action.*a tunable moves": lambda: jw.pipe(
+        Drift(), jw.scale_action(RANGED), jw.rescale_action()
+    ),
+    r"rescale_observation.*bounds of moved.*a tunable moves": lambda: jw.pipe(
+        ARM,
+        jw.scale_observation(RANGED, fields="goal"),
+        jw.rename({"goal": "moved"}),
+        BATCH,
+        jw.rescale_observation(0, 1),
+    ),
+    r"tunable\(.*is inside Wrapper\(env\).*jw.pipe\(env, Wrapper\)": lambda: jw.pipe(
+        jw.Wrapper(NOISY)
+    ),
+    r"runs from 1 to inf": lambda: jw.tune(NOISY.reset(KEY)[0], n=-1),
+    r"holds zero": lambda: jw.scale_observation(jw.tunable("x", 1.0, -1, 2)),
     r"give 'x' low= and high=": lambda: jw.pipe(Drift(), jw.clip_reward(high=FREE)),
     r"normalize_reward.*low= and high=": lambda: jw.pipe(
         Drift(), BATCH, jw.normalize_reward(clip=FREE)
@@ -182,3 +197,11 @@ MISTAKES = {
 def test_a_mistake_gets_the_remedy(message):
     with pytest.raises((ValueError, TypeError), match=message):
         MISTAKES[message]()
+
+
+def test_bounds_that_no_tunable_moves_can_be_rescaled():
+    stages = (
+        jw.scale_observation(RANGED, fields="goal"),
+        jw.rescale_observation(0, 1, fields="joints"),
+    )
+    assert jw.pipe(ARM, *stages).spec.observation["joints"]["position"] == jw.Box(0, 1, (2,))

@@ -1,3 +1,4 @@
+import equinox
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -94,3 +95,26 @@ def test_info_totals_name_what_is_wrong():
         jw.record_episodes({"time": "mean"})
     with pytest.raises(ValueError, match=r"nearest are \['time'"):
         jw.pipe(Lasting(), jw.record_episodes({"tim": "sum"}))
+
+
+def test_stages_may_follow_the_batch_of_an_env_without_totals():
+    env = jw.pipe(Lasting(), jw.vectorize(2), jw.map_observation(jnp.tanh), jw.clip_reward(0))
+    assert jw.evaluate(env, constant(2), KEY)["episode_return"] == 6
+
+
+def test_a_sum_of_large_integers_does_not_wrap():
+    def large(spec, key, memory, step):
+        return memory, step.replace(info={"bytes": jnp.int32(10**9)})
+
+    env = jw.pipe(Lasting(), jw.Transform(obs_fn=large), jw.record_episodes({"bytes": "sum"}))
+    assert jw.evaluate(env, None, KEY)["episode_info"] == {"bytes": 3e9}
+
+
+def test_an_equinox_module_travels_in_the_carry():
+    def policy(network, key, step):
+        return network, (network(step.observation) > -99).astype(int), None
+
+    env, network = jw.pipe(Lasting()), equinox.nn.MLP("scalar", "scalar", 2, 1, key=KEY)
+    assert jw.evaluate(env, policy, KEY, carry=network)["episode_return"] == 3
+    (_, _, after), _ = jw.rollout(env, policy, KEY, *env.reset(KEY), 2, carry=network)
+    assert equinox.tree_equal(after, network)

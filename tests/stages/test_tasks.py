@@ -24,7 +24,7 @@ def test_per_env_params_are_a_vmap_over_them():
     own = {"scale": scales, "hazard": 0.5}
     state, _ = jax.vmap(single.reset, (0, axes))(keys, own)
     expected = jax.vmap(single.step, (0, 0, 0, axes))(keys, state, action, own)[1]
-    whole = jw.per_env({"scale": scales, "hazard": np.full(4, 0.5)})
+    whole = jw.per_env({"scale": scales, "hazard": [0.5] * 4})
     for params in {"scale": jw.per_env([0.0, 1, 2, 3]), "hazard": 0.5}, whole:
         assert_same(env.step(KEY, env.reset(KEY, params)[0], action, params)[1], expected, 1e-6)
 
@@ -116,3 +116,8 @@ def test_memory_inside_a_trial_starts_afresh_and_outside_it_goes_on():
     assert seen(jw.frame_stack(2), jw.trials(2)) == [0, 0]
     assert seen(jw.trials(2), jw.frame_stack(2)) == [1, 0]
     assert jw.pipe(Script(), jw.time_limit(2), jw.trials(3)).spec.max_steps == 6
+
+
+def test_a_skip_may_not_cross_an_inner_end():
+    with pytest.raises(ValueError, match="put it before trials"):
+        jw.pipe(Script(), jw.trials(2), jw.frame_skip(2))

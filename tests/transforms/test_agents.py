@@ -65,13 +65,15 @@ def test_one_before_it_keeps_the_agents_apart():
 
 def test_the_agents_axis_is_followed_through_later_stages():
     moved = (
-        jw.rename({"agents": "own", "alive": "up"}),
+        jw.rename({"agents": "own"}),
         jw.frame_stack(3),
         jw.normalize_observation(),
     )
     own = moments(jw.pipe(STACKED, *moved))["observation/own"]
     assert own.count.tolist() == [[12, 8]] * 3
-    assert not dict(jw.pipe(STACKED, jw.flatten_observation()).spec.agent_axes).keys() - {"reward"}
+    assert [x.path for x in jw.pipe(STACKED, jw.flatten_observation()).spec.agent_axes] == [
+        "reward"
+    ]
 
 
 def test_arrays_are_the_agents_own_as_told():
@@ -93,3 +95,37 @@ def test_arrays_are_the_agents_own_as_told():
 def test_what_cannot_be_stacked_is_refused(env, message):
     with pytest.raises(ValueError, match=message):
         jw.pipe(env, jw.stack_agents())
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        jw.add_noise(0.01),
+        jw.map_observation(lambda x: x + 1, fields="agents"),
+        jw.rescale_observation(-1, 1, fields="agents"),
+        jw.frame_stack(2, axis=-1),
+        jw.select("agents"),
+    ],
+)
+def test_no_stage_between_puts_padding_or_the_dead_into_the_statistics(stage):
+    env = jw.pipe(STACKED, stage, jw.normalize_observation())
+    assert moments(env)["observation/agents"].count[-2:].tolist() == [12, 8]
+    assert not play(env, 0)[0].observation["agents"][:, 0, -1].any()
+
+
+def test_every_agent_is_alive_when_the_next_episode_of_a_trial_starts():
+    step = play(jw.pipe(Team(), jw.trials(2), jw.stack_agents()), 4)[4]
+    assert step.info["inner_done"] and step.observation["alive"].all()
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [(jw.frame_stack(2), "along a first axis"), (jw.frame_stack(2, -1), "lost the action mask")],
+)
+@pytest.mark.parametrize("told", [None, ["view"]])
+def test_what_an_earlier_stage_has_hidden_is_not_made_up(stage, message, told):
+    seen = {"view": np.ones((2, 3)), "legal": np.eye(2, dtype=bool)}
+    env = Script(lambda t: seen, action=jw.Discrete(2, (2,)))
+    env.spec = env.spec.replace(agents=["a", "b"], action_mask="legal", agent_fields=told)
+    with pytest.raises(ValueError, match=message):
+        jw.pipe(env, stage, jw.stack_agents())
