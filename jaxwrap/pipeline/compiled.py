@@ -6,6 +6,7 @@ from typing import Any
 import chex
 import jax
 
+from jaxwrap._compiler import dataflow
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 from jaxwrap.core.settled import difference
 from jaxwrap.core.stage import Settings, unique_names
@@ -48,17 +49,21 @@ class Compiled:
             )
         runner = pipeline.given(Settings(statistics, tuned=values or None)).runner
         layers, step = runner.reset(typed_key(key), params)
-        return self._packed(layers, values), step
+        return self._packed(layers, values), self._marked(step, terminated="reset")
 
     def _step(self, key: chex.PRNGKey, state: State, action: Action, params: Params) -> tuple:
         def step(runner: Env, key: chex.PRNGKey, layers: State) -> tuple:
             fitted = coerce(runner.spec.action, action, runner.batch_shape, "action")
             return runner.step(key, layers, fitted, params)
 
-        return self._from_state(step, key, state, params)
+        state, result = self._from_state(step, key, state, params)
+        return state, self._marked(result, terminated="terminated", truncated="truncated")
 
     def _restart(self, key: chex.PRNGKey, ended: State, params: Params) -> tuple:
-        return self._from_state(lambda env, *args: env.restart(*args, params), key, ended, params)
+        state, step = self._from_state(
+            lambda env, *args: env.restart(*args, params), key, ended, params
+        )
+        return state, self._marked(step, terminated="reset")
 
     def _reset_where(
         self,
@@ -85,6 +90,12 @@ class Compiled:
         runner = self._pipeline.given(Settings(tuned=values or None)).runner
         layers, step = method(runner, key, layers)
         return self._packed(layers, values), step
+
+    def _marked(self, step: TimeStep, **labels: str) -> TimeStep:
+        """So that a wrapper's trace shows what it does with the ends that an auto-reset saw."""
+        if not self._pipeline.autoresets:
+            return step
+        return step.replace(**{k: dataflow.mark(getattr(step, k), x) for k, x in labels.items()})
 
     def _packed(self, layers: State, values: dict) -> PipelineState:
         if values:

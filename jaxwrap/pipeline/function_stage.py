@@ -8,9 +8,7 @@ from typing import Any
 import chex
 import jax
 
-from jaxwrap._compiler import dataflow
 from jaxwrap._compiler.pinned import Rebuildable
-from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import Env, Params, State, TimeStep
 from jaxwrap.core.errors import NeedsSingleEnv
 from jaxwrap.core.stage import Stage, StageContext
@@ -76,11 +74,6 @@ class _Wrapped(TypedEnv):
                 "it has a restart of its own, which the auto-reset inside it would never call, "
                 "so it goes before vectorize and autoreset"
             )
-        if below.autoresets and self._ends_episodes_without_a_reset():
-            raise NeedsSingleEnv(
-                "it changes when episodes end, which the auto-reset inside it cannot see, "
-                "so it goes before vectorize and autoreset"
-            )
 
     def reset_masked(
         self, key: chex.PRNGKey, state: State, mask: jax.Array, params: Params = None
@@ -109,15 +102,3 @@ class _Wrapped(TypedEnv):
 
         jax.eval_shape(find, self.types.state)
         return positions[0]
-
-    def _ends_episodes_without_a_reset(self) -> bool:
-        def flags(*args: Any) -> tuple[jax.Array, jax.Array]:
-            _, step = self.step(*args)
-            return step.terminated, step.truncated
-
-        action = abstract(self.spec.action, self.batch_shape)
-        traced = jax.make_jaxpr(flags)(abstract_key(), self.types.state, action)
-        kept = dataflow.hands_on(traced, 0, "terminated") and dataflow.hands_on(
-            traced, 1, "truncated"
-        )
-        return not kept and not dataflow.has_mark(traced, "reset")

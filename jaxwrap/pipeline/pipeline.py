@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
-from jaxwrap._compiler import dataflow
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.stage import Settings, Stage, StageContext, tunables_of, unique_names
@@ -100,7 +99,7 @@ class Pipeline(Links):
                     "call reset(key, statistics=jw.statistics(training_state))"
                 )
         values = fitted_values(self.tunables, tuned)
-        return self._marked_reset(*self._code.reset(key, self._own(params), statistics, values))
+        return self._code.reset(key, self._own(params), statistics, values)
 
     def step(
         self, key: chex.PRNGKey, state: PipelineState, action: Action, params: Params = None
@@ -110,17 +109,13 @@ class Pipeline(Links):
             if isinstance(action, PipelineState):
                 raise TypeError("the action is a state; the order is step(key, state, action)")
             action = screened_action(self.spec, action)
-        state, step = self._code.step(key, state, action, self._own(params))
-        if self.is_inner and self.autoresets:
-            flags = {name: getattr(step, name) for name in ("terminated", "truncated")}
-            step = step.replace(**{name: dataflow.mark(x, name) for name, x in flags.items()})
-        return state, step
+        return self._code.step(key, state, action, self._own(params))
 
     def restart(
         self, key: chex.PRNGKey, ended: PipelineState, params: Params = None
     ) -> tuple[PipelineState, TimeStep]:
         """Start the next episode of every environment. The running statistics go on."""
-        return self._marked_reset(*self._code.restart(key, ended, self._own(params)))
+        return self._code.restart(key, ended, self._own(params))
 
     def reset_where(
         self,
@@ -181,11 +176,6 @@ class Pipeline(Links):
         (given, containers), (own, expected) = map(jax.tree.flatten, (params, self.default_params))
         is_same = operator.eq(containers, expected) and all(map(operator.is_, given, own))
         return None if is_same else params
-
-    def _marked_reset(self, state: PipelineState, step: TimeStep) -> tuple[PipelineState, TimeStep]:
-        if self.is_inner and self.autoresets:
-            step = step.replace(terminated=dataflow.mark(step.terminated, "reset"))
-        return state, step
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a pipeline is immutable; build another with jw.pipe")

@@ -1,13 +1,16 @@
 """Anyone's env as a pipeline holds it."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import chex
 import jax
 
+from jaxwrap._compiler import dataflow
 from jaxwrap._compiler.pinned import Pinned
-from jaxwrap._compiler.tracing import abstract_key
+from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.errors import NeedsSingleEnv
 from jaxwrap.core.per_env import is_per_env
 from jaxwrap.core.recipe import Immutable
 from jaxwrap.core.settled import SettledTypes, difference
@@ -64,6 +67,11 @@ class TypedEnv(Immutable, Wrapper):
             self._check_restart(self._restart)
         for each in self._pins:
             each.seal()
+        if self.autoresets and self._ends_episodes_without_a_reset():
+            raise NeedsSingleEnv(
+                "it changes when episodes end, which the auto-reset inside it cannot see, "
+                "so it goes before vectorize and autoreset"
+            )
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         return self.types.start(*self._reset(params, key))
@@ -96,6 +104,18 @@ class TypedEnv(Immutable, Wrapper):
     def structure(self) -> Hashable:
         """What the env computed when it was built."""
         return tuple(pinned.structure() for pinned in self._pins)
+
+    def _ends_episodes_without_a_reset(self) -> bool:
+        def flags(*args: Any) -> tuple[jax.Array, jax.Array]:
+            _, step = self.step(*args)
+            return step.terminated, step.truncated
+
+        action = abstract(self.spec.action, self.batch_shape)
+        traced = jax.make_jaxpr(flags)(abstract_key(), self.types.state, action)
+        if not dataflow.has_mark(traced, "terminated") or dataflow.has_mark(traced, "reset"):
+            return False  # it does its own resets
+        names = enumerate(("terminated", "truncated"))
+        return not all(dataflow.hands_on(traced, output, name) for output, name in names)
 
     def _check_restart(self, restart: Pinned) -> None:
         result = jax.eval_shape(restart, None, abstract_key(), self.types.state)

@@ -74,3 +74,9 @@ def test_a_wrapper_that_hands_the_flags_on_may_stand_outside():
     assert_same(
         play(jw.pipe(Script(end=2), jw.autoreset(), halve, jw.vectorize(2)), 3), play(inside, 3)
     )
+
+
+def test_nor_can_one_that_was_made_by_hand():
+    never = changing(lambda step: step.replace(terminated=False))
+    with pytest.raises(ValueError, match="changes when episodes end"):
+        jw.pipe(never(jw.pipe(Script(), jw.autoreset())), jw.vectorize(2))
