@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
 
 import jaxwrap as jw
-from benchmarks import ppo
+from examples import ppo
 
 TASKS: dict[str, tuple[dict, ppo.Config]] = {
     "CartPole-v1": ({}, ppo.Config(num_updates=80, learning_rate=1e-3, gamma=0.98)),

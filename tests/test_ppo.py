@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import jaxwrap as jw
-from benchmarks import learning, ppo
+from benchmarks import learning
+from examples import ppo
 from tests.support import Script, play
 
 
