@@ -16,6 +16,7 @@ from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
 
 import jaxwrap as jw
 from examples import ppo
+from examples.networks import Agent
 
 TASKS: dict[str, tuple[dict, ppo.Config]] = {
     "CartPole-v1": ({}, ppo.Config(num_updates=80, learning_rate=1e-3, gamma=0.98)),
@@ -49,15 +50,15 @@ class Running(NamedTuple):
         return self.scale(batch - self.mean[None])
 
 
-def train_on_gymnax(name: str, key: jax.Array, config: ppo.Config) -> tuple[Any, Any, jax.Array]:
+def train_on_gymnax(name: str, key: jax.Array, config: ppo.Config) -> ppo.Trained:
     """`ppo.train` with the same learner, but with no jaxwrap env, transform or rollout."""
     env, params = gymnax.make(name)
     env, space = LogWrapper(FlattenObservationWrapper(env)), env.action_space(params)
     is_category = hasattr(space, "n")
 
-    def advance(policy: Callable, weights: Any, loop: tuple, keys: jax.Array) -> tuple:
+    def advance(policy: Callable, memory: None, loop: tuple, keys: jax.Array) -> tuple:
         (state, seen, spread, returns), before = loop
-        _, action, extras = policy(weights, keys[0], before)
+        _, action, extras = policy(memory, keys[0], before)
         raw = action if is_category else space.high * jnp.clip(action, -1, 1)
         observation, state, reward, terminated, truncated, info = jax.vmap(
             env.step, (0, 0, 0, None)
@@ -73,7 +74,7 @@ def train_on_gymnax(name: str, key: jax.Array, config: ppo.Config) -> tuple[Any,
             before.observation, action, reward, terminated, truncated, done, final, totals, extras
         )
         state = state, seen, spread, jnp.where(done, 0, returns)
-        return (state, jw.TimeStep(seen.standardize(observation))), record
+        return (state, jw.TimeStep(seen.standardize(observation), terminated=done)), record
 
     def rollout(
         policy: Callable, key: jax.Array, state: Any, step: Any, num_steps: int, carry: Any
@@ -89,18 +90,20 @@ def train_on_gymnax(name: str, key: jax.Array, config: ppo.Config) -> tuple[Any,
     seen, returns = Running.empty(observation).update(observation), jnp.zeros(config.num_envs)
     start = (
         (state, seen, Running.empty(returns), returns),
-        jw.TimeStep(seen.standardize(observation)),
+        jw.TimeStep(seen.standardize(observation), terminated=jnp.zeros(config.num_envs, bool)),
     )
-    agent = ppo.Agent(jw.Discrete(space.n) if is_category else jw.Box(-1, 1, space.shape))
-    return ppo.learn(rollout, agent, key, *start, config)
+    agent = Agent(jw.Discrete(space.n) if is_category else jw.Box(-1, 1, space.shape))
+    weights, _, curve, _ = ppo.learn(rollout, agent, key, start, config)
+    return ppo.Trained(weights, None, curve)
 
 
-def timed(label: str, train: Callable, keys: jax.Array) -> Any:
+def timed(label: str, train: Callable, keys: jax.Array) -> ppo.Trained:
     """Train on every key at once, and print the times and the last tenth of each curve."""
     began = time.perf_counter()
     compiled = jax.jit(jax.vmap(train)).lower(keys).compile()
     ready = time.perf_counter()
-    *_, curves = result = jax.block_until_ready(compiled(keys))
+    result = jax.block_until_ready(compiled(keys))
+    curves = result.curve
     times = f"compile {ready - began:.1f} s, run {time.perf_counter() - ready:.1f} s"
     show(f"training, {label}", jnp.nanmean(curves[:, -curves.shape[1] // 10 :], 1), times)
     return result
@@ -116,12 +119,17 @@ def run(name: str, seeds: int) -> None:
     keys, test_keys = jax.random.split(jax.random.key(0), (2, seeds))
     steps = config.num_updates * config.num_steps * config.num_envs
     print(f"{name}: the return of each seed, after {steps:,} steps")
-    weights, statistics, _ = timed("jaxwrap", lambda key: ppo.train(env, key, config), keys)
+    trained = timed("jaxwrap", lambda key: ppo.train(env, key, config), keys)
     if name in gymnax.registered_envs:
         timed("gymnax", lambda key: train_on_gymnax(name, key, config), keys)
-    evaluate = jax.vmap(functools.partial(ppo.evaluate, env))
-    show("frozen evaluation", evaluate(test_keys, weights, statistics))
-    show("random actions", evaluate(test_keys, None, statistics))
+
+    def scores(key: jax.Array, trained: ppo.Trained) -> tuple[jax.Array, jax.Array]:
+        random = jw.evaluate(env, None, key, statistics=trained.statistics)
+        return ppo.evaluate(env, key, config, trained)["episode_return"], random["episode_return"]
+
+    learnt, random = jax.jit(jax.vmap(scores))(test_keys, trained)
+    show("frozen evaluation", learnt)
+    show("random actions", random)
 
 
 def main() -> None:

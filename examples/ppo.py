@@ -1,26 +1,25 @@
 """Proximal policy optimisation on `jw.rollout`, as one compiled program.
 
     env = prepare(jw.make("CartPole-v1"), config)
-    weights, statistics, curve = train(env, key, config)
-    score = evaluate(env, key, weights, statistics)
+    trained = train(env, key, config)
+    score = evaluate(env, key, config, trained)["episode_return"]
 
 Both `train` and `evaluate` can be vmapped over seeds.
 """
 
+import argparse
 import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from flax.training.train_state import TrainState
 
 import jaxwrap as jw
-
-Weights = Any
+from examples.networks import Agent, unless, view
 
 
 class Config(NamedTuple):
@@ -34,6 +33,18 @@ class Config(NamedTuple):
     gamma: float = 0.95
     gae_lambda: float = 0.95
     clip: float = 0.2
+    entropy_bonus: float = 0.0
+    width: int = 64
+    recurrent: bool = False
+
+
+class Trained(NamedTuple):
+    weights: Any
+    statistics: Any
+    curve: jax.Array
+    """The mean return in each update; NaN if no episode ended."""
+    notes: Any = None
+    """What the hook last returned."""
 
 
 @jw.register
@@ -61,145 +72,162 @@ def prepare(env: jw.Env, config: Config) -> jw.Pipeline:
     )
 
 
-class Categorical(NamedTuple):
-    logits: jax.Array
+def policy(agent: Agent, weights: Any, greedy: bool = False) -> Callable:
+    """For `jw.rollout` and `jw.evaluate`, with the agent's memory as the carry."""
 
-    def mode(self) -> jax.Array:
-        return self.logits.argmax(-1)
+    def act(memory: Any, key: jax.Array, step: jw.TimeStep) -> tuple:
+        # After an auto-reset, `done` says that the observation is a new episode's first.
+        memory, distribution, value = agent.apply(weights, memory, step.observation, step.done)
+        action = distribution.mode() if greedy else distribution.sample(key)
+        return memory, action, (distribution.log_prob(action), value, step.done, memory)
 
-    def sample(self, key: jax.Array) -> jax.Array:
-        return jax.random.categorical(key, self.logits)
-
-    def log_prob(self, action: jax.Array) -> jax.Array:
-        return -optax.softmax_cross_entropy_with_integer_labels(self.logits, action)
-
-
-class Gaussian(NamedTuple):
-    mean: jax.Array
-    std: jax.Array
-
-    def mode(self) -> jax.Array:
-        return self.mean
-
-    def sample(self, key: jax.Array) -> jax.Array:
-        return self.mean + self.std * jax.random.normal(key, self.mean.shape, self.mean.dtype)
-
-    def log_prob(self, action: jax.Array) -> jax.Array:
-        return jax.scipy.stats.norm.logpdf(action, self.mean, self.std).sum(-1)
-
-
-def mlp(x: jax.Array, outputs: int, scale: float) -> jax.Array:
-    for _ in range(2):
-        x = nn.tanh(nn.Dense(64)(x))
-    return nn.Dense(outputs, kernel_init=nn.initializers.normal(scale))(x)
-
-
-class Agent(nn.Module):
-    """From observations to a distribution over actions, and a value."""
-
-    action: jw.spaces.Leaf
-
-    @nn.compact
-    def __call__(self, observation: jax.Array) -> tuple[Categorical | Gaussian, jax.Array]:
-        value = mlp(observation, 1, 0.1)[..., 0]
-        if isinstance(self.action, jw.Discrete):
-            return Categorical(mlp(observation, self.action.n, 0.001)), value
-        mean = mlp(observation, self.action.size, 0.001)
-        log_std = self.param("log_std", nn.initializers.zeros, self.action.shape, mean.dtype)
-        return Gaussian(mean, jnp.broadcast_to(jnp.exp(log_std), mean.shape)), value
+    return act
 
 
 def advantages(steps: jw.Trajectory, value: jax.Array, after: jax.Array, config: Config) -> Any:
     """Generalised advantage estimates, from the values of `observation` and `next_observation`."""
     # A truncated episode would have gone on, so only termination drops the value that follows.
-    errors = steps.reward + config.gamma * jnp.where(steps.terminated, 0, after) - value
+    errors = steps.reward + config.gamma * unless(steps.terminated, after) - value
 
     def back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
         error, done = now
-        advantage = error + config.gamma * config.gae_lambda * jnp.where(done, 0, later)
+        advantage = error + config.gamma * config.gae_lambda * unless(done, later)
         return advantage, advantage
 
     return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, steps.done), reverse=True)[1]
 
 
-def improve(learner: TrainState, key: jax.Array, steps: jw.Trajectory, config: Config) -> Any:
-    """A few epochs of the clipped objective on one trajectory."""
-    log_prob, value = steps.extras
-    _, after = learner.apply_fn(learner.params, steps.next_observation)
+def loss(weights: Any, apply: Callable, memory: Any, batch: tuple, config: Config) -> jax.Array:
+    observation, first, action, old_log_prob, advantage, target = batch
+    _, distribution, value = apply(weights, memory, observation, first, over_time=True)
+    # The dead choose nothing. Their values are still learnt, as the team's reward goes on.
+    alive = view(observation).alive
+    advantage = (advantage - advantage.mean(where=alive)) / (advantage.std(where=alive) + 1e-8)
+    ratio = jnp.exp(distribution.log_prob(action) - old_log_prob)
+    clipped = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
+    gain = jnp.minimum(ratio * advantage, clipped * advantage)
+    gain += config.entropy_bonus * distribution.entropy()
+    return 0.5 * jnp.mean((value - target) ** 2) - gain.mean(where=alive)
+
+
+def improve(
+    learner: TrainState, key: jax.Array, memory: Any, steps: jw.Trajectory, config: Config
+) -> TrainState:
+    """A few epochs of the clipped objective on one trajectory, which began with `memory`."""
+    log_prob, value, first, memories = steps.extras
+    never = jnp.zeros_like(first)  # a next_observation is never a reset
+    *_, after = learner.apply_fn(learner.params, memories, steps.next_observation, never)
     advantage = advantages(steps, value, after, config)
-    data = steps.observation, steps.action, log_prob, advantage, value + advantage
-    data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), data)
+    data = steps.observation, first, steps.action, log_prob, advantage, value + advantage
+    if not config.recurrent:  # each step is then a sequence of its own
+        data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], data)
 
-    def loss(weights: Weights, rows: jax.Array) -> jax.Array:
-        observation, action, old_log_prob, advantage, target = (x[rows] for x in data)
-        distribution, value = learner.apply_fn(weights, observation)
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        ratio = jnp.exp(distribution.log_prob(action) - old_log_prob)
-        clipped = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
-        gain = jnp.minimum(ratio * advantage, clipped * advantage)
-        return jnp.mean(0.5 * (value - target) ** 2 - gain)
+    def descend(learner: TrainState, chosen: jax.Array) -> tuple[TrainState, None]:
+        start = jax.tree.map(lambda x: x[chosen], memory)
+        batch = jax.tree.map(lambda x: x[:, chosen], data)
+        grads = jax.grad(loss)(learner.params, learner.apply_fn, start, batch, config)
+        return learner.apply_gradients(grads=grads), None
 
-    def descend(learner: TrainState, rows: jax.Array) -> tuple[TrainState, None]:
-        return learner.apply_gradients(grads=jax.grad(loss)(learner.params, rows)), None
-
-    epochs = jnp.tile(jnp.arange(value.size), (config.num_epochs, 1))
+    epochs = jnp.tile(jnp.arange(data[-1].shape[1]), (config.num_epochs, 1))
     shuffled = jax.random.permutation(key, epochs, axis=1, independent=True)
     minibatches = shuffled.reshape(config.num_epochs * config.num_minibatches, -1)
     return jax.lax.scan(descend, learner, minibatches)[0]
 
 
 def learn(
-    rollout: Callable, agent: Agent, key: jax.Array, state: Any, step: jw.TimeStep, config: Config
-) -> tuple[Weights, Any, jax.Array]:
-    """Collect with `rollout`, improve, and repeat. Returns the weights, env state and curve."""
-
-    def policy(weights: Weights, key: jax.Array, step: jw.TimeStep) -> tuple:
-        distribution, value = agent.apply(weights, step.observation)
-        action = distribution.sample(key)
-        return weights, action, (distribution.log_prob(action), value)
+    rollout: Callable,
+    agent: Agent,
+    key: jax.Array,
+    start: tuple[Any, jw.TimeStep],
+    config: Config,
+    hook: Callable | None = None,
+    notes: Any = None,
+) -> tuple[Any, Any, jax.Array, Any]:
+    """Collect with `rollout`, improve, and repeat. Returns the weights, state, curve and notes."""
 
     def update(carry: tuple, keys: jax.Array) -> tuple[tuple, jax.Array]:
-        learner, state, step = carry
-        (state, step, _), steps = rollout(
-            policy, keys[0], state, step, config.num_steps, carry=learner.params
+        learner, state, step, memory, notes = carry
+        (state, step, later), steps = rollout(
+            policy(agent, learner.params), keys[0], state, step, config.num_steps, carry=memory
         )
-        learner = improve(learner, keys[1], steps, config)
-        return (learner, state, step), jw.episode_stats(steps)["episode_return"]
+        learner = improve(learner, keys[1], memory, steps, config)
+        if hook:
+            notes, state = hook(notes, state, steps)
+        return (learner, state, step, later, notes), jw.episode_stats(steps)[
+            "episode_return"
+        ].mean()
 
-    weights_key, key = jax.random.split(key)
+    (state, step), (weights_key, key) = start, jax.random.split(key)
+    memory = agent.blank(*view(step.observation).alive.shape)
     descents = config.num_updates * config.num_epochs * config.num_minibatches
     rate = optax.linear_schedule(config.learning_rate, 0, descents)
     learner = TrainState.create(
         apply_fn=agent.apply,
-        params=agent.init(weights_key, step.observation),
+        params=agent.init(weights_key, memory, step.observation, step.done),
         tx=optax.chain(optax.clip_by_global_norm(0.5), optax.adam(rate, eps=1e-5)),
     )
-    keys = jax.random.split(key, (config.num_updates, 2))
-    (learner, state, _), curve = jax.lax.scan(update, (learner, state, step), keys)
-    return learner.params, state, curve
+    carry, keys = (
+        (learner, state, step, memory, notes),
+        jax.random.split(key, (config.num_updates, 2)),
+    )
+    (learner, state, *_, notes), curve = jax.lax.scan(update, carry, keys)
+    return learner.params, state, curve, notes
 
 
-@functools.partial(jax.jit, static_argnames=("env", "config"))
-def train(env: jw.Pipeline, key: jax.Array, config: Config) -> tuple[Weights, Any, jax.Array]:
-    """The weights, the running statistics, and each update's mean return (NaN if none ended)."""
+@functools.partial(jax.jit, static_argnames=("env", "config", "hook"))
+def train(
+    env: jw.Pipeline,
+    key: jax.Array,
+    config: Config,
+    *,
+    tuned: dict | None = None,
+    hook: Callable | None = None,
+    notes: Any = None,
+) -> Trained:
+    """Train on a batch with `record_episodes` and a normaliser. Tunables start at `tuned`.
+
+    After each update, `hook(notes, state, trajectory)` returns `(notes, state)`: whatever it wants
+    to keep for the next time, and the env's state, which it may `jw.tune`.
+    """
     reset_key, key = jax.random.split(key)
-    rollout, agent = functools.partial(jw.rollout, env), Agent(env.spec.action)
-    weights, state, curve = learn(rollout, agent, key, *env.reset(reset_key), config)
-    return weights, jw.statistics(state), curve
+    agent = Agent(env.spec.action, config.width, config.recurrent)
+    rollout, start = functools.partial(jw.rollout, env), env.reset(reset_key, tuned=tuned)
+    weights, state, curve, notes = learn(rollout, agent, key, start, config, hook, notes)
+    return Trained(weights, jw.statistics(state), curve, notes)
 
 
-@functools.partial(jax.jit, static_argnames=("env", "num_steps"))
+@functools.partial(jax.jit, static_argnames=("env", "config", "greedy"))
 def evaluate(
-    env: jw.Pipeline, key: jax.Array, weights: Weights, statistics: Any, num_steps: int = 500
-) -> jax.Array:
-    """The mean return of the likeliest actions, with frozen statistics. `None` acts at random."""
+    env: jw.Pipeline,
+    key: jax.Array,
+    config: Config,
+    trained: Trained,
+    *,
+    tuned: dict | None = None,
+    greedy: bool = True,
+) -> dict[str, Any]:
+    """`jw.evaluate` of the likeliest actions, or of sampled ones if not `greedy`."""
+    agent = Agent(env.spec.action, config.width, config.recurrent)
+    act, memory = (
+        policy(agent, trained.weights, greedy),
+        agent.blank(env.num_envs, *env.spec.reward.shape),
+    )
+    return jw.evaluate(env, act, key, carry=memory, statistics=trained.statistics, tuned=tuned)
 
-    def greedy(weights: Weights, key: jax.Array, step: jw.TimeStep) -> tuple:
-        distribution, _ = Agent(env.spec.action).apply(weights, step.observation)
-        return weights, distribution.mode(), None
 
-    frozen, (reset_key, key) = jw.freeze(env), jax.random.split(key)
-    start = frozen.reset(reset_key, statistics=statistics)
-    policy = None if weights is None else greedy
-    _, steps = jw.rollout(frozen, policy, key, *start, num_steps, carry=weights)
-    return jw.episode_stats(steps, first_only=True)["episode_return"]
+def main(task: str, updates: int, seed: int) -> None:
+    config = Config(num_updates=updates)
+    env = prepare(jw.make(task), config)
+    key, test_key = jax.random.split(jax.random.key(seed))
+    trained = train(env, key, config)
+    random = jw.evaluate(env, None, test_key, statistics=trained.statistics)
+    print(f"random   {random['episode_return']:8.1f}")
+    print(f"trained  {evaluate(env, test_key, config, trained)['episode_return']:8.1f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Train PPO on an env with one agent.")
+    parser.add_argument("task", nargs="?", default="Pendulum-v1", help="a name for jw.make")
+    parser.add_argument("--updates", type=int, default=150)
+    parser.add_argument("--seed", type=int, default=0)
+    main(**vars(parser.parse_args()))
