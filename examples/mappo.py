@@ -39,7 +39,7 @@ def battle(name: str) -> jw.Pipeline:
 
 
 TASKS = {
-    "spread": (particles, "MPE_simple_spread_v3", CONFIG._replace(num_updates=600)),
+    "spread": (particles, "MPE_simple_spread_v3", CONFIG._replace(num_updates=1500)),
     "speaker": (particles, "MPE_simple_speaker_listener_v4", CONFIG._replace(num_updates=600)),
     "smax": (battle, "3m", CONFIG._replace(num_updates=400, gamma=0.99)),
 }
