@@ -7,7 +7,6 @@ spaces, stacks SMAX's masks and marks its dead, so the learner is that of `ppo.p
 import argparse
 
 import jax
-from jaxmarl.environments.smax import map_name_to_scenario
 
 import jaxwrap as jw
 from examples import ppo
@@ -20,6 +19,7 @@ CONFIG = ppo.Config(
     learning_rate=2e-3,
     entropy_bonus=0.01,
 )
+TEST_ENVS = 512
 
 
 def particles(name: str) -> jw.Pipeline:
@@ -34,6 +34,8 @@ def particles(name: str) -> jw.Pipeline:
 
 def battle(name: str) -> jw.Pipeline:
     """A return is the share of the enemy's health that was taken, plus 1 for a win."""
+    from jaxmarl.environments.smax import map_name_to_scenario
+
     env = jw.make("jaxmarl/HeuristicEnemySMAX", scenario=map_name_to_scenario(name))
     return jw.pipe(env, jw.stack_agents())
 
@@ -59,7 +61,7 @@ def main(task: str, updates: int | None, seed: int) -> None:
         )
 
     key, test_key = jax.random.split(jax.random.key(seed))
-    trained, test_env = ppo.train(batch(config.num_envs), key, config), batch(512)
+    trained, test_env = ppo.train(batch(config.num_envs), key, config), batch(TEST_ENVS)
     random = jw.evaluate(test_env, None, test_key, statistics=trained.statistics)
     learnt = ppo.evaluate(test_env, test_key, config, trained)
     print(f"random   {random['episode_return'].mean():8.2f}")

@@ -36,15 +36,18 @@ def hide_best_arm(key, chances):
     return chances.at[jax.random.randint(key, (), 0, ARMS)].set(0.7)
 
 
-def main(updates: int, seed: int) -> None:
-    config = CONFIG._replace(num_updates=updates)
-    task = jw.pipe(
+def bandits() -> jw.Pipeline:
+    return jw.pipe(
         Bandit(),
         jw.randomize(hide_best_arm),
         jw.trials(PULLS),
         jw.last_action(),
         jw.expand_as("reward", like="reward", into="observation/last_reward"),
     )
+
+
+def main(updates: int, seed: int) -> None:
+    config, task = CONFIG._replace(num_updates=updates), bandits()
     env, test_env = ppo.prepare(task, config), ppo.prepare(task, config._replace(num_envs=4096))
     key, test_key = jax.random.split(jax.random.key(seed))
     for name, recurrent in {"memoryless": False, "recurrent": True}.items():

@@ -94,3 +94,15 @@ def test_illegal_actions_have_no_chance_and_the_dead_do_not_move_the_actor(key):
     advantage = jnp.arange(6.0).reshape(1, 2, 3)
     assert (gradient(advantage.at[..., 2].add(9)) == gradient(advantage)).all()
     assert (gradient(advantage.at[..., 1].add(9)) != gradient(advantage)).any()
+
+
+def test_a_hook_tunes_the_env_between_updates(key):
+    config = ppo.Config(num_envs=2, num_steps=6, num_updates=3, num_minibatches=1, width=4)
+    script = Script(reward=lambda t: jnp.float32(1))
+    env = ppo.prepare(jw.pipe(script, jw.time_limit(jw.tunable("limit", 6))), config)
+
+    def lengthen(limit, state, steps):
+        return limit + 1, jw.tune(state, limit=limit + 1)
+
+    trained = ppo.train(env, key, config, tuned={"limit": 1}, hook=lengthen, notes=1)
+    assert trained.curve.tolist() == [1, 2, 3] and trained.notes == 4
