@@ -22,11 +22,12 @@ def quick_compilation(default_config):
 
 
 @pytest.fixture
-def printed(capsys):
+def printed(capfd):
     """Reads the rows of numbers that were printed, by their labels."""
 
     def read():
-        text = capsys.readouterr().out.replace("%", "")
+        sys.stdout.flush()  # importing JaxMARL puts the real one back
+        text = capfd.readouterr().out.replace("%", "")
         assert "nan" not in text
         rows = re.findall(r"^(\S.*?)  +(-?\d.*)$", text, re.MULTILINE)
         return {label: np.array(numbers.split(), float) for label, numbers in rows}
