@@ -4,7 +4,6 @@ from jaxwrap import spaces, tree
 from jaxwrap.checks.checked import checked, raise_if_invalid
 from jaxwrap.checks.conformance import check
 from jaxwrap.clients.export import to_gymnasium, to_gymnax, wrap_gymnasium
-from jaxwrap.clients.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
 from jaxwrap.core.env import Env, TimeStep
 from jaxwrap.core.per_env import per_env
 from jaxwrap.core.spec import Spec
@@ -38,6 +37,7 @@ from jaxwrap.stages.trials import trials
 from jaxwrap.stages.vectorize import vectorize
 from jaxwrap.suites.brax import from_brax
 from jaxwrap.suites.craftax import from_craftax
+from jaxwrap.suites.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
 from jaxwrap.suites.gymnax import from_gymnax
 from jaxwrap.suites.jaxmarl import from_jaxmarl
 from jaxwrap.suites.jumanji import from_jumanji
@@ -45,6 +45,7 @@ from jaxwrap.suites.navix import from_navix
 from jaxwrap.suites.pgx import from_pgx
 from jaxwrap.suites.playground import from_playground
 from jaxwrap.suites.registry import make
+from jaxwrap.suites.simulators.gymnasium import from_gymnasium
 from jaxwrap.suites.xminigrid import from_xminigrid
 from jaxwrap.transforms.agents import stack_agents
 from jaxwrap.transforms.augment import add_noise, random_crop, random_flip
@@ -117,6 +118,7 @@ __all__ = [
     "from_brax",
     "from_config",
     "from_craftax",
+    "from_gymnasium",
     "from_gymnasium_space",
     "from_gymnax",
     "from_jaxmarl",

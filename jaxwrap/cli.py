@@ -12,11 +12,13 @@ from tqdm import tqdm
 
 import jaxwrap as jw
 from jaxwrap.spaces.masks import mask_positions
+from jaxwrap.suites.registry import SIMULATORS
 
 # Observation elements for one compiled call to get through. Between calls the bar moves.
 _ELEMENTS_PER_CALL = 2**24
 # With fewer envs than this, another CPU device costs more than it saves.
 _ENVS_PER_CORE = 2048
+_JAX_ENVS, _SIMULATED_ENVS = 4096, 32
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -28,19 +30,35 @@ def main(argv: list[str] | None = None) -> None:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("env", nargs="?", default="CartPole-v1", help="a name for jw.make")
-    parser.add_argument("-n", "--num-envs", type=int, default=4096, help="the batch size")
+    parser.add_argument(
+        "-n",
+        "--num-envs",
+        type=int,
+        default=argparse.SUPPRESS,
+        help=f"the batch size (default: {_JAX_ENVS}, or {_SIMULATED_ENVS} outside JAX)",
+    )
     parser.add_argument("-s", "--steps", type=int, default=1000, help="steps of each env")
     checking = argv[:1] == ["check"]
     arguments = parser.parse_args(argv[checking:])
-    if min(arguments.num_envs, arguments.steps) < 1:
+    usual = _SIMULATED_ENVS if _is_simulated(arguments.env) else _JAX_ENVS
+    num_envs = getattr(arguments, "num_envs", usual)
+    if min(num_envs, arguments.steps) < 1:
         parser.error("--num-envs and --steps must be at least 1")
     try:
         if checking:
-            print(jw.check(jw.make(arguments.env)))
+            print(jw.check(_make(arguments.env, 4)))
         else:
-            run(arguments.env, arguments.num_envs, arguments.steps)
+            run(arguments.env, num_envs, arguments.steps)
     except (ValueError, ImportError) as error:
         sys.exit(f"jaxwrap: {error}")
+
+
+def _is_simulated(name: str) -> bool:
+    return name.partition("/")[0] in SIMULATORS
+
+
+def _make(name: str, num_envs: int) -> jw.Pipeline:
+    return jw.make(name, num_envs=num_envs) if _is_simulated(name) else jw.make(name)
 
 
 def _mesh(num_envs: int) -> jax.sharding.Mesh:
@@ -64,8 +82,8 @@ def _pipeline(env: jw.Env, num_envs: int, mesh: jax.sharding.Mesh) -> jw.Pipelin
 
 
 def run(name: str, num_envs: int, num_steps: int) -> None:
-    mesh = _mesh(num_envs)
-    env = _pipeline(jw.make(name), num_envs, mesh)
+    mesh = _mesh(1 if _is_simulated(name) else num_envs)
+    env = _pipeline(_make(name, num_envs), num_envs, mesh)
     print(env, end="\n\n", flush=True)
 
     def advance(index: int, state: object, step: jw.TimeStep, length: int) -> tuple:
@@ -91,6 +109,7 @@ def run(name: str, num_envs: int, num_steps: int) -> None:
             results.append(jax.device_get(result))
             bar.update(length)
     seconds = time.perf_counter() - ready
+    env.close()
 
     means, counts = np.array(results, float).T
     returns = "none finished; try more --steps"

@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from jaxwrap.clients.gymnasium_spaces import to_gymnasium_space, to_host, to_numpy
 from jaxwrap.clients.host_transform import HostTransform
 from jaxwrap.core.env import Action, State, TimeStep
 from jaxwrap.core.spec import Spec
@@ -20,6 +19,7 @@ from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.tuning import tuned_values
 from jaxwrap.spaces import Leaf, Space
 from jaxwrap.stages.normalized import statistics as statistics_of
+from jaxwrap.suites.gymnasium_spaces import to_gymnasium_space, to_host, to_numpy
 
 
 class _Driver:

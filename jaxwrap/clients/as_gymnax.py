@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import environment, spaces
 
-from jaxwrap.clients.gymnasium_spaces import translate
 from jaxwrap.core.env import Action, Params, State
 from jaxwrap.core.spec import StepLimit
 from jaxwrap.envs.limits import NEVER, episode_length
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Discrete, Leaf, sample
 from jaxwrap.suites.common import with_changes
+from jaxwrap.suites.gymnasium_spaces import translate
 
 _LENGTH = "max_steps_in_episode"
 

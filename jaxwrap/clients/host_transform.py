@@ -14,13 +14,6 @@ import numpy as np
 
 from jaxwrap._compiler.dependence import Traced
 from jaxwrap._compiler.tracing import abstract, abstract_key
-from jaxwrap.clients.gymnasium_spaces import (
-    as_tree,
-    from_gymnasium_space,
-    to_gymnasium_space,
-    to_numpy,
-    translate,
-)
 from jaxwrap.core.env import Action, Observation, TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
@@ -31,6 +24,13 @@ from jaxwrap.spaces.bounds import is_float
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.values import coerce, label, pair_up
 from jaxwrap.suites.common import require
+from jaxwrap.suites.gymnasium_spaces import (
+    as_tree,
+    from_gymnasium_space,
+    to_gymnasium_space,
+    to_numpy,
+    translate,
+)
 
 if TYPE_CHECKING:
     import gymnasium

@@ -1,6 +1,7 @@
 """What an environment is."""
 
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import chex
 import jax
@@ -67,6 +68,16 @@ def blank_step(spec: Spec) -> TimeStep:
     return TimeStep(observation, reward, jnp.zeros((), bool), jnp.zeros((), bool), info)
 
 
+class HostSimulator(Protocol):
+    """The one live simulator, outside JAX, that an env steps. Such an env is not pure."""
+
+    def close(self) -> None:
+        """End its workers."""
+
+    def reporting(self, fn: Callable) -> Callable:
+        """A jitted function that raises the simulator's own exception, and not XLA's text of it."""
+
+
 class Env(Generic[StateT]):
     """An environment: a `spec`, and pure `reset` and `step`. It never resets itself.
 
@@ -87,6 +98,7 @@ class Env(Generic[StateT]):
     batch_axes: tuple[str, ...] = ()
     """The mesh axes that the batch is sharded over."""
     autoresets: bool = False
+    host_simulator: HostSimulator | None = None
     action_meanings: tuple[str, ...] = ()
     """Names of the discrete actions, if they have any. Atari preprocessing looks for "FIRE"."""
 

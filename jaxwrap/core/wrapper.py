@@ -10,7 +10,10 @@ import jax.numpy as jnp
 from jaxwrap._compiler.tracing import abstract, abstract_key, enclosing_traces
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 
-INHERITED = ("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings")
+INHERITED = (
+    *("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings"),
+    "host_simulator",
+)
 """What an env that wraps another takes over from it."""
 
 

@@ -32,7 +32,7 @@ class Compiled:
         ]
         self._mark = " | ".join([pipeline.name, *titles])
         self.reset, self.step, self.restart, self.reset_where = (
-            jax.jit(on_automatic_axes(pipeline, fn))
+            pipeline.jitted(on_automatic_axes(pipeline, fn))
             for fn in (self._reset, self._step, self._restart, self._reset_where)
         )
         self.derived = BoundedCache(16)

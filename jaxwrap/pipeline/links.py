@@ -82,7 +82,8 @@ class Links(HasRecipe, Env[PipelineState]):
     def is_certain(self) -> bool:
         """Whether it holds no code of the user's, so that its recipes say all that it does."""
         bare = self.lineage()[0].recipe
-        return bool(bare and bare.is_certain and all(stage.is_certain for stage in self.stages))
+        is_built_in = bare and bare.is_certain and all(stage.is_certain for stage in self.stages)
+        return bool(is_built_in) and self.host_simulator is None
 
     def with_recipe(self, recipe: Recipe) -> Self:
         if self.stages and self.lineage()[0].recipe:  # these already say how to build it
@@ -92,7 +93,7 @@ class Links(HasRecipe, Env[PipelineState]):
     @functools.cached_property
     def _identity(self) -> Hashable:
         if self.recipe:
-            return self.recipe.identity, self.spec
+            return self.recipe.identity, self.spec, self.host_simulator
         if self.parent:
             return self.parent._identity, self.stages[-1].identity()
         return SameObject(self.source), self.spec

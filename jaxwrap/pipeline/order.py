@@ -26,6 +26,11 @@ def advice(built: Pipeline, pending: Sequence[Stage]) -> str:
             names = ("vectorize(num_envs)" if stage is batch else repr(stage) for stage in order)
             return f"Use pipe(env, {', '.join(names)})"
         orders.extendleft(reversed(list(_repairs(order, links, error, batch))))
+    if built.host_simulator:
+        return (
+            "But a simulator is a batch that resets itself, and it cannot replay a step. Do this "
+            "inside it, by its own options (such as max_episode_steps=) or Gymnasium's wrappers"
+        )
     return "No other order of these stages was found to work, so change or remove this one"
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
 from jaxwrap.core.errors import blame
+from jaxwrap.core.self_resetting import SelfResetting
 from jaxwrap.core.stage import Settings, Stage, StageContext, tunables_of, unique_names
 from jaxwrap.core.tunable import Tunable, fitted_values
 from jaxwrap.core.wrapper import Wrapper
@@ -39,7 +40,8 @@ class Pipeline(Links):
             typed = TypedEnv(env if twin is None else twin, source=env)
         for hidden in nodes(typed.types.state, Tuned):
             raise _out_of_reach(hidden.tunables[0], env)
-        return cls(typed, typed)
+        is_raw_simulator = typed.host_simulator and not typed.autoresets
+        return cls(typed, SelfResetting(typed) if is_raw_simulator else typed)
 
     def then(self, stage: Stage, traced: list | None = None) -> "Pipeline":
         """This pipeline and one more stage, which may reuse what it `traced` in another."""
@@ -156,6 +158,15 @@ class Pipeline(Links):
     def unwrap(self, state: PipelineState) -> State:
         layers = state.unpack()
         return self.runner.unwrap(layers.inner if isinstance(layers, Tuned) else layers)
+
+    def close(self) -> None:
+        """End the workers of the simulator outside JAX, if it has one."""
+        if self.host_simulator:
+            self.host_simulator.close()
+
+    def jitted(self, fn: Callable) -> Callable:
+        """`jax.jit` for a function that runs this pipeline."""
+        return self.host_simulator.reporting(jax.jit(fn)) if self.host_simulator else jax.jit(fn)
 
     def cached(self, key: Hashable, build: Callable[[], Value]) -> Value:
         """`build()`, kept with this pipeline's compiled code, among the last few."""

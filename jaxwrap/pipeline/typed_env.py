@@ -91,7 +91,7 @@ class TypedEnv(Immutable, Wrapper):
     def reset_masked(
         self, key: chex.PRNGKey, state: State, mask: jax.Array, params: Params = None
     ) -> tuple[State, TimeStep]:
-        if not isinstance(self.env, Wrapper) or self.num_envs is None:
+        if self.num_envs is None or not (isinstance(self.env, Wrapper) or self.host_simulator):
             return Env.reset_masked(self, key, state, mask, params)
         self._reset.require_unchanged()
         params = _copied(self.default_params) if params is None else params

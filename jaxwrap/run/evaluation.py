@@ -86,6 +86,8 @@ def _recording(env: Pipeline) -> Pipeline:
         starts_batching = is_single(after.parent) and not is_single(after)
         return [record_episodes(), stage] if starts_batching else [stage]
 
+    if env.host_simulator:
+        return env.rebuilt(lambda stage, _: [stage], first=[record_episodes()])
     if is_single(env) or not is_single(env.lineage()[0]):
         return pipe(env, record_episodes())
     return env.rebuilt(recorded)

@@ -142,5 +142,5 @@ def compiled_with(
 ) -> Callable:
     """`loop` jitted, or the one compiled earlier for the same `key` and an equal policy."""
     if program is not None and not program.can_be_shared():
-        return jax.jit(loop)
-    return env.cached((key, program), lambda: jax.jit(loop))
+        return env.jitted(loop)
+    return env.cached((key, program), lambda: env.jitted(loop))

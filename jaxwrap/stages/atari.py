@@ -1,5 +1,7 @@
 """The DeepMind Atari recipe, composed from the other stages."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -11,11 +13,12 @@ from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import StageContext, require_new_games, require_single
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
-from jaxwrap.core.wrapper import Wrapper
+from jaxwrap.core.wrapper import Layer, Wrapper
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Discrete
 from jaxwrap.spaces.fields import has
 from jaxwrap.stages.base import WrapperStage
+from jaxwrap.stages.console import Console, console_of
 from jaxwrap.stages.frames import FRAMES, MOST_FRAMES, play, warm_up
 from jaxwrap.stages.noop import NoopReset
 from jaxwrap.stages.skip import FrameSkip, with_frames
@@ -37,6 +40,13 @@ def atari_preprocessing(
     goes on. After that and after a reset, actions 1 and 2 are pressed if `fire` is true; by
     default, if the env's `action_meanings[1]` is `"FIRE"`.
 
+    Args:
+        frame_skip: Frames for each action.
+        noop_max: The most idle frames after a reset.
+        screen_size: The side of the square screen.
+        grayscale: Whether RGB becomes one gray channel.
+        fire: Whether to press actions 1 and 2 when a life begins.
+
     >>> jw.pipe(jw.make("ale/Breakout"), jw.atari_preprocessing()).spec.observation
     Box(0, 255, (84, 84, 1), uint8)
     """
@@ -48,11 +58,12 @@ def atari_preprocessing(
         require_single(env, "it steps the inner env")
         require_new_games(env, "it would idle and fire")
         has_fire = len(env.action_meanings) >= 3 and env.action_meanings[1] == "FIRE"
-        env = NoopReset(env, context.part("noop"), noop_max, action=0)
+        console, env = console_of(env), NoopReset(env, context.part("noop"), noop_max)
         if grayscale and has(env.spec.observation, image.rgb("channels_last")):
             env = image.grayscale().wrap(env, context.part("gray"))
         env = Transform(obs_fn=_watch_lives).wrap(env, context.part("lives"))
-        skipping = FrameSkip(env, context.part("skip"), frame_skip, True, _lost_a_life)
+        skip = env, context.part("skip"), frame_skip, True, _lost_a_life
+        skipping = _ConsoleSkip(console, grayscale, *skip) if console else FrameSkip(*skip)
         presses = has_fire if fire is None else fire
         env = _PressFire(env, skipping, context.part("fire")) if presses else skipping
         return image.resize(screen_size, screen_size).wrap(env, context.part("resize"))
@@ -68,6 +79,22 @@ def _watch_lives(spec: Spec, key: chex.PRNGKey, before: Memory, step: TimeStep) 
     lives = jnp.sum(step.info.get("lives", 0))
     lost = before is not None and lives < before
     return lives, step.replace(info=step.info | {"life_lost": lost})
+
+
+class _ConsoleSkip(FrameSkip):
+    """The same steps and states, from one call of the emulator."""
+
+    def __init__(self, console: Console, gray: bool, *skip: Any):
+        super().__init__(*skip)
+        self.console, self.gray = console, gray
+
+    def step(
+        self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
+    ) -> tuple[Layer, TimeStep]:
+        keys, lives = self.frame_keys(key), state.memory
+        inner, step = self.console.play(keys, self.unwrap(state), action, lives, self.gray)
+        inner = state.inner._replace(inner=inner) if self.gray else inner
+        return Layer(inner, step.info["lives"].astype(lives.dtype)), step
 
 
 class _PressFire(Wrapper):

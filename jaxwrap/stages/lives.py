@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap._compiler.lanes import replace_where
-from jaxwrap.core.env import Action, Env, Params, TimeStep, blank_step
-from jaxwrap.core.stage import require_single
-from jaxwrap.core.wrapper import Layer, Stateful
+from jaxwrap.core.env import Action, Env, Params, TimeStep, blank_step, where_masked
+from jaxwrap.core.stage import StageContext, require_single
+from jaxwrap.core.wrapper import Batching, Layer, Stateful, inside_batching
 from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf
 from jaxwrap.stages.base import SimulationStage, WrapperStage
@@ -27,7 +27,18 @@ def episodic_life() -> WrapperStage:
     >>> sorted(env.spec.info)
     ['game_over', 'life_lost', 'lives', 'num_env_frames']
     """
-    return SimulationStage(lambda env, context: EpisodicLife(env))
+
+    def wrap(env: Env, context: StageContext) -> Env:
+        if env.host_simulator is None:
+            require_single(env, "it changes when episodes end")
+        elif not isinstance(env, Batching):
+            raise ValueError(
+                "it changes when episodes end, so on a simulator it goes before the normalisers "
+                "and your own wrappers"
+            )
+        return inside_batching(env, EpisodicLife)
+
+    return SimulationStage(wrap)
 
 
 class _Last(NamedTuple):
@@ -39,7 +50,6 @@ class _Last(NamedTuple):
 
 class EpisodicLife(Stateful):
     def __init__(self, env: Env):
-        require_single(env, "it changes when episodes end")
         lives = env.spec.info.get("lives")
         if not isinstance(lives, Leaf) or lives.shape:
             raise ValueError(
@@ -67,11 +77,17 @@ class EpisodicLife(Stateful):
     def restart(
         self, key: chex.PRNGKey, ended: Layer, params: Params = None
     ) -> tuple[Layer, TimeStep]:
-        def new_game() -> Layer:
-            return self._remembered(*self.env.restart(key, ended.inner, params))[0]
+        def new_game() -> tuple[Layer, TimeStep]:
+            return self._remembered(*self.env.restart(key, ended.inner, params))
 
-        layer = replace_where(ended.memory.info["game_over"], new_game, ended)
-        return layer, blank_step(self.spec).replace(**layer.memory._asdict())
+        is_over = ended.memory.info["game_over"]
+        if self.num_envs is None:
+            layer = replace_where(is_over, lambda: new_game()[0], ended)
+            first = blank_step(self.spec)
+        else:  # a simulator, which has begun the new games already
+            fresh, first = new_game()
+            layer = where_masked(is_over, fresh, ended)
+        return layer, first.replace(**layer.memory._asdict())
 
     def _remembered(self, inner: chex.ArrayTree, step: TimeStep) -> tuple[Layer, TimeStep]:
         step = step.replace(info=step.info | dict.fromkeys(self.flags, jnp.asarray(step.done)))

@@ -75,11 +75,14 @@ class FrameSkip(Wrapper):
     def step(
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[State, TimeStep]:
-        keys = jax.random.split(self.own_key(key), self.skip).at[0].set(key)
+        keys = self.frame_keys(key)
         state, step, count = play(
             self.env, keys, state, lambda _: action, params, self._stop, self.pooled
         )
         return state, step.replace(info=step.info | {FRAMES: count})
+
+    def frame_keys(self, key: chex.PRNGKey) -> chex.PRNGKey:
+        return jax.random.split(self.own_key(key), self.skip).at[0].set(key)
 
     def _stop(self, index: Any, step: TimeStep) -> Any:
         return self.stop_when is not None and self.stop_when(step)

@@ -49,6 +49,14 @@ def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -
         mesh = Mesh(mesh.devices, mesh.axis_names)
 
     def wrap(env: Env, context: StageContext) -> Env:
+        if env.host_simulator:
+            if env.num_envs != num_envs:
+                raise ValueError(
+                    f"this simulator is a batch of {env.num_envs}; make it with num_envs={num_envs}"
+                )
+            if not autoreset or (mesh is not None and mesh.size > 1):
+                raise ValueError("a simulator resets itself, on one host; give only num_envs")
+            return env
         if env.num_envs is not None:
             raise ValueError("this env is a batch already; for more axes, such as seeds, use vmap")
         return Vectorized(

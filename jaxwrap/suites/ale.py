@@ -4,8 +4,7 @@ The env's state is the emulator's own, serialised. Each step restores it, acts a
 again in a host callback, so a step can be repeated, masked or batched like any other.
 """
 
-import threading
-import weakref
+import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -13,19 +12,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxwrap._compiler.host import call_host
 from jaxwrap.core import options
-from jaxwrap.core.env import Action, Env, Params, TimeStep
+from jaxwrap.core.env import Action, Params, TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete
-from jaxwrap.suites.common import require, require_known
+from jaxwrap.stages.console import IDLE, Console
+from jaxwrap.stages.frames import FRAMES
+from jaxwrap.suites.emulator import Emulator, Frames, rom_of
+from jaxwrap.suites.simulators import atari
+
+# A saved state lacks the screen buffers, and whether a frame is half drawn. These games depend on
+# that, as `python -m benchmarks.atari_sweep` shows.
+IMPURE_GAMES = frozenset((
+    "AirRaid", "Amidar", "Koolaid", "Qbert", "Tetris", "TicTacToe3D", "Trondead", "VideoCheckers",
+    "YarsRevenge",
+))  # fmt: skip
 
 
-def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
+def make(name: str, params: Params = None, num_envs: int | None = None, **kwargs: Any) -> Pipeline:
     if params is not None:
         raise ValueError("an Atari game has no params; use repeat_action_probability=")
-    return pipe(Atari(name, **kwargs))
+    rom = rom_of(name)
+    if num_envs is not None:
+        return atari.make(rom, num_envs, **kwargs)
+    if name in IMPURE_GAMES:
+        raise ValueError(
+            f"ale-py cannot save all of {name}'s state, so it is no pure env; "
+            f'use jw.make("ale/{name}", num_envs=n), which has an emulator for each env'
+        )
+    return pipe(Atari(rom, **kwargs))
 
 
 class AtariState(NamedTuple):
@@ -34,84 +52,40 @@ class AtariState(NamedTuple):
     frame: jax.Array
 
 
-class _Frame(NamedTuple):
-    emulator: Any
-    screen: Any
-    reward: Any
-    game_over: Any
-    lives: Any
-
-
-class Atari(Env):
-    def __init__(
-        self, game: str, repeat_action_probability: float = 0.0, max_frames: int = 108_000
-    ):
+class Atari(Console):
+    def __init__(self, rom: str, repeat_action_probability: float = 0.0, max_frames: int = 108_000):
         options.fraction("repeat_action_probability", repeat_action_probability)
         options.whole("max_frames", max_frames)
-        ale_py, roms = require("ale_py", "ale"), require("ale_py.roms", "ale")
-        games = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
-        require_known(game, games)
-        rom = str(roms.get_rom_path(games[game]))
-        if not ale_py.ALEInterface.isSupportedROM(rom):  # loading it would exit the interpreter
-            raise ValueError(f"ale-py cannot run {game} for one player; choose another game")
-
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._ale, self._load_state = ale_py.ALEInterface(), ale_py.ALEState
-        self._lock = threading.Lock()
-        # JAX's caches outlive the interpreter, and ale-py would report what they hold as leaked.
-        weakref.finalize(self, vars(self).clear)
-        # Sticky actions are drawn from the step's key; the emulator's own would be hidden state.
-        self._ale.setFloat("repeat_action_probability", 0.0)
-        self._ale.setInt("random_seed", 0)
-        self._ale.loadROM(rom)
-        self._ale.reset_game()
-        self._actions, self._start = self._ale.getMinimalActionSet(), self._read(0)
-
+        self._emulator = Emulator(rom)
         self.stickiness, self.max_frames = float(repeat_action_probability), max_frames
-        self.action_meanings = tuple(action.name for action in self._actions)
-        screen = Box(shape=self._start.screen.shape, dtype=np.uint8)
-        self.spec = Spec(screen, Discrete(len(self._actions)), max_steps=max_frames)
+        self.action_meanings = self._emulator.action_meanings
+        screen = Box(shape=self._emulator.start.screen.shape, dtype=np.uint8)
+        self.spec = Spec(screen, Discrete(len(self.action_meanings)), max_steps=max_frames)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[AtariState, TimeStep]:
-        start = jax.tree.map(jnp.asarray, self._start)
-        state = AtariState(start.emulator, jnp.int32(0), jnp.int32(0))
+        start = jax.tree.map(jnp.asarray, self._emulator.start)
+        nothing = 0 if self.action_meanings[0] == "NOOP" else IDLE
+        state = AtariState(start.saved, jnp.int32(nothing), jnp.int32(0))
         return state, TimeStep(start.screen, info={"lives": start.lives})
 
     def step(
         self, key: chex.PRNGKey, state: AtariState, action: Action, params: Params = None
     ) -> tuple[AtariState, TimeStep]:
+        state, step = self.play(key[None], state, action, jnp.int32(0), gray=False)
+        return state, step.replace(info={"lives": step.info["lives"]})
+
+    def play(
+        self, keys: chex.PRNGKey, state: AtariState, action: Action, lives: jax.Array, gray: bool
+    ) -> tuple[AtariState, TimeStep]:
+        actions = jnp.full(len(keys), action)
         if self.stickiness:
-            action = jnp.where(
-                jax.random.bernoulli(key, self.stickiness), state.last_action, action
-            )
-        frame = jax.pure_callback(
-            self._emulate, self._start, state.emulator, action, vmap_method="broadcast_all"
-        )
-        state = AtariState(frame.emulator, action, state.frame + 1)
+            sticks = jax.vmap(lambda key: jax.random.bernoulli(key, self.stickiness))(keys)
+            actions = jnp.where(jnp.cumsum(~sticks) == 0, state.last_action, actions)
+        most = jnp.maximum(self.max_frames - state.frame, 1)
+        play, types = functools.partial(self._emulator.play_each, gray), self._emulator.types(gray)
+        played = Frames(*call_host(play, types, state.emulator, actions, most, lives))
+        count = played.num_frames
+        state = AtariState(played.saved, actions[count - 1], state.frame + count)
+        info = {"lives": played.lives, "life_lost": played.life_lost, FRAMES: count}
         truncated = state.frame >= self.max_frames
-        return state, TimeStep(
-            frame.screen, frame.reward, frame.game_over, truncated, {"lives": frame.lives}
-        )
-
-    def _emulate(self, emulators: Any, actions: Any) -> _Frame:
-        emulators, actions = np.asarray(emulators), np.asarray(actions)
-        if actions.min() < 0 or actions.max() >= len(self._actions):
-            raise ValueError(
-                f"an action of this game is 0 to {len(self._actions) - 1}, got {actions}"
-            )
-        frames = _Frame(*(np.empty(actions.shape + x.shape, x.dtype) for x in self._start))
-        with self._lock:
-            for lane in np.ndindex(actions.shape):
-                self._ale.restoreState(self._load_state(emulators[lane].tobytes()))
-                reward = self._ale.act(self._actions[actions[lane]])
-                for batch, value in zip(frames, self._read(reward)):
-                    batch[lane] = value
-        return frames
-
-    def _read(self, reward: int) -> _Frame:
-        ale = self._ale
-        emulator = np.frombuffer(ale.cloneState().serialize(), np.uint8)
-        game_over = np.bool_(ale.game_over(with_truncation=False))
-        return _Frame(
-            emulator, ale.getScreenRGB(), np.float32(reward), game_over, np.int32(ale.lives())
-        )
+        return state, TimeStep(played.screen, played.reward, played.game_over, truncated, info)

@@ -24,11 +24,14 @@ from jaxwrap.suites import (
     xminigrid,
 )
 from jaxwrap.suites.common import require_known, with_changes
+from jaxwrap.suites.simulators import envpool, gymnasium
 
 SUITES: dict[str, Callable[..., Pipeline]] = {
     "ale": ale.make,
     "brax": brax.make,
     "craftax": craftax.make,
+    "envpool": envpool.make,
+    "gymnasium": gymnasium.make,
     "gymnax": gymnax.make,
     "jaxmarl": jaxmarl.make,
     "jumanji": jumanji.make,
@@ -37,6 +40,8 @@ SUITES: dict[str, Callable[..., Pipeline]] = {
     "playground": playground.make,
     "xminigrid": xminigrid.make,
 }
+SIMULATORS = ("ale", "envpool", "gymnasium")
+"""The suites that take `num_envs`."""
 
 
 def _params_as_changes(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +66,13 @@ def _params_as_changes(arguments: dict[str, Any]) -> dict[str, Any]:
 def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     """An env by name: `"PlanarArm"`, a gymnax name, or `"suite/name"`. It does not reset itself.
 
-    `params` replaces the default params, or as a dict changes some. `kwargs` go to the suite.
+    The exceptions are simulators outside JAX: `"gymnasium/<id>"`, `"envpool/<id>"`, and
+    `"ale/<game>"` with `num_envs=`. Each is a batch of `num_envs` that does.
+
+    Args:
+        name: The env's name.
+        params: Replaces the default params, or as a dict changes some.
+        kwargs: Options for the suite.
 
     >>> jw.make("Pendulum-v1", params={"max_torque": 5.0}).spec.action
     Box(-5, 5, (1,), float32)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import jaxwrap as jw
+from benchmarks.atari_sweep import first_difference
+from jaxwrap.suites.emulator import switched_on
 from tests.suites.support import assert_checkpoints
 from tests.support import assert_same, play
 
@@ -112,6 +114,46 @@ def test_unknown_games_get_near_misses():
 def test_games_that_ale_cannot_load_are_refused(game):
     with pytest.raises(ValueError, match=f"cannot run {game} for one player"):
         jw.make(f"ale/{game}")
+
+
+@pytest.mark.parametrize("game", ["Breakout", "MsPacman", "Seaquest"])
+def test_games_that_take_turns_on_the_emulator_are_exact(game):
+    assert first_difference(game) is None
+
+
+@pytest.mark.parametrize("game", ["Qbert", "TicTacToe3D"])
+def test_games_that_would_corrupt_each_other_are_refused(game):
+    assert first_difference(game) is not None
+    with pytest.raises(ValueError, match=r"no pure env.*num_envs="):
+        jw.make(f"ale/{game}")
+
+
+def test_a_game_with_no_noop_idles_all_the_same(key):
+    env = jw.make("ale/Backgammon")
+    assert env.action_meanings[0] == "FIRE"
+    ours, theirs = jw.pipe(env, jw.atari_preprocessing()), switched_on("backgammon")
+    state = ours.unwrap(ours.reset(key)[0])
+    for _ in range(int(state.frame)):
+        theirs.act(ale_py.Action.NOOP)
+    assert np.asarray(state.emulator).tobytes() == theirs.cloneState().serialize()
+    with pytest.raises(ValueError, match="no NOOP"):
+        jw.pipe(env, jw.record_episodes(), jw.noop_reset())
+
+
+@pytest.mark.parametrize("gray", [True, False])
+def test_playing_frames_in_one_call_changes_nothing(gray, key):
+    game = jw.make("ale/Breakout", repeat_action_probability=0.25, max_frames=450)
+
+    def run(*between):
+        preprocessing = jw.atari_preprocessing(noop_max=0, grayscale=gray, fire=False)
+        env = jw.pipe(game, *between, preprocessing, jw.autoreset())
+        keep = "next_observation", "reward", "truncated", "info", "state"
+        return jw.rollout(env, None, key, *env.reset(key), 120, keep=keep)[1]
+
+    steps = run()
+    assert_same(steps, run(jw.Transform()))
+    assert steps.truncated.any() and steps.info["life_lost"].any()
+    assert steps.info["num_env_frames"].min() < 4
 
 
 def test_the_limit_and_checkpoints(tmp_path):

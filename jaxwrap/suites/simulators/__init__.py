@@ -1,0 +1,1 @@
+"""Simulators outside JAX, as batches that reset themselves."""
