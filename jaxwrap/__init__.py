@@ -47,21 +47,15 @@ from jaxwrap.suites.playground import from_playground
 from jaxwrap.suites.registry import make
 from jaxwrap.suites.xminigrid import from_xminigrid
 from jaxwrap.transforms.agents import stack_agents
-from jaxwrap.transforms.augment import add_noise, random_crop, random_flip
+from jaxwrap.transforms.augment import random_crop, random_flip
 from jaxwrap.transforms.chain import chain
 from jaxwrap.transforms.clip import clip_action, clip_observation, clip_reward
+from jaxwrap.transforms.delay import delay_action, delay_observation
 from jaxwrap.transforms.discretize import discretize_action
 from jaxwrap.transforms.episode import non_episodic, record_episodes, terminate_when, time_limit
 from jaxwrap.transforms.expand import expand_as, expand_done
 from jaxwrap.transforms.functions import map_action, map_observation, map_reward
-from jaxwrap.transforms.history import (
-    delay_action,
-    delay_observation,
-    frame_stack,
-    last_action,
-    sticky_action,
-    time_aware,
-)
+from jaxwrap.transforms.history import frame_stack, last_action, sticky_action, time_aware
 from jaxwrap.transforms.image import channels_first, crop, grayscale, resize
 from jaxwrap.transforms.layout import (
     copy_field,
@@ -71,6 +65,7 @@ from jaxwrap.transforms.layout import (
     rename,
     select,
 )
+from jaxwrap.transforms.noise import add_noise
 from jaxwrap.transforms.rescale import cast_observation, rescale_action, rescale_observation
 from jaxwrap.transforms.scale import scale_action, scale_observation, standardize_observation
 

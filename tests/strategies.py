@@ -168,6 +168,8 @@ def built_in_stages(spec):
     fields = st.one_of(st.none(), st.none(), field)
     number = st.sampled_from([3, 0.1, -0.7, 255, 1e-3, 2])
     ranges = st.sampled_from([(-1, 1), (0, 1), (0.1, 0.7), (2, 200)])
+    latency = st.one_of(size, st.tuples(st.integers(0, 1), size))
+    distribution = st.sampled_from(["normal", "uniform"])
     return st.one_of(
         st.builds(jw.scale_observation, number, fields=fields),
         st.builds(jw.scale_action, number),
@@ -189,13 +191,13 @@ def built_in_stages(spec):
         st.builds(jw.frame_stack, size, st.sampled_from([None, 0, -1]), fields=fields),
         st.builds(jw.resize, st.integers(1, 7), st.integers(1, 7)),
         st.builds(jw.crop, st.just(1), st.just(0), size, size),
-        st.builds(jw.delay_observation, size, fields=fields),
-        st.builds(jw.delay_action, size),
+        st.builds(jw.delay_observation, latency, fields=fields),
+        st.builds(jw.delay_action, latency),
         st.builds(jw.discretize_action, size, st.booleans()),
         st.builds(jw.time_limit, size),
         st.builds(jw.frame_skip, size, st.booleans()),
         st.builds(jw.noop_reset, size),
-        st.builds(jw.add_noise, number.map(abs), fields=fields),
+        st.builds(jw.add_noise, number.map(abs), distribution, fields=fields),
         st.builds(jw.normalize_observation, fields=fields),
         *map(st.just, PLAIN),
     )

@@ -18,7 +18,7 @@ from tests.support import KEY, assert_same
 
 STACKS, SEED = int(os.environ.get("JAXWRAP_STACKS", 12)), int(os.environ.get("JAXWRAP_SEED", 0))
 ENVS, STEPS = 3, 5
-RANDOM = ("add_noise", "random_", "sticky_action", "noop_reset", "randomize")
+RANDOM = ("add_noise", "random_", "sticky_action", "noop_reset", "randomize", "n((0, ", "n((1, ")
 ENDING = ("time_limit", "terminate_when", "non_episodic")  # a recording has fixed the ends
 WRAPPERS = ("Wrapper", "Tally", "Numbered", "Impatient")
 

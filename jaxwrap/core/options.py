@@ -12,6 +12,9 @@ from jaxwrap.core.tunable import Tunable
 Count: TypeAlias = int | Tunable
 """A whole number, or a `tunable` that stands for one."""
 
+Latency: TypeAlias = int | tuple[int, int]
+"""A number of steps, or the least and the most of them."""
+
 
 def whole(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
     """A count, which may be a NumPy or JAX scalar."""

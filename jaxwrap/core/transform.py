@@ -48,6 +48,8 @@ class Transform(Stage):
     spec_fn: SpecFn = same_spec
     obs_fn: ObsFn = pass_through
     act_fn: ActFn = pass_through
+    _: dataclasses.KW_ONLY
+    deployed: "Transform | None" = None
 
     def wrap(self, env: Env, context: StageContext) -> Env:
         build = functools.partial(TypedTransform, self, env.spec, pin=not self.is_certain)

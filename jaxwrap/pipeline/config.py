@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import blame
-from jaxwrap.core.options import Count
+from jaxwrap.core.options import Count, Latency
 from jaxwrap.core.recipe import HasRecipe
 from jaxwrap.core.stage import Stage
 from jaxwrap.core.tunable import Tunable, tunable
@@ -118,7 +118,9 @@ def _argument(parameter: inspect.Parameter | None, value: Any) -> Any:
         return value
     value = _decode(value)
     is_count = (
-        parameter.annotation in (int, Count) and isinstance(value, float) and value.is_integer()
+        parameter.annotation in (int, Count, Latency)
+        and isinstance(value, float)
+        and value.is_integer()
     )
     return int(value) if is_count else value
 

@@ -1,12 +1,12 @@
-"""Random changes to the observation."""
+"""Random changes to images."""
 
+import functools
 from collections.abc import Callable
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxwrap.core import options
 from jaxwrap.core.env import TimeStep
@@ -16,13 +16,11 @@ from jaxwrap.core.transformed import Memory
 from jaxwrap.core.tunable import ranging
 from jaxwrap.pipeline.registry import builtin, builtin_with
 from jaxwrap.spaces import Leaf
-from jaxwrap.spaces.bounds import as_numbers, float_for
-from jaxwrap.spaces.fields import FLOATS, Field, Fields, resolve
+from jaxwrap.spaces.fields import Field, Fields
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.transforms.image import images, mixed_along, spatial_axes
-from jaxwrap.transforms.leafwise import Choose, update_spaces, update_values
+from jaxwrap.transforms.leafwise import Choose, leafwise, update_spaces, update_values
 from jaxwrap.transforms.mask_fact import after_changing
-from jaxwrap.transforms.per_field import fit_to
 
 
 @builtin
@@ -56,7 +54,13 @@ def random_crop(
             start[axis] = (draw * (leaf.shape[axis] - shape[axis] + 1)).astype(jnp.int32)
         return jax.lax.dynamic_slice(image, start, shape)
 
-    return _per_episode(images(fields, channel_order), shared, outer, cut)
+    def central(leaf: Leaf, image: jax.Array) -> jax.Array:
+        shape = outer(leaf).shape
+        return jax.lax.dynamic_slice(
+            image, [(a - b) // 2 for a, b in zip(leaf.shape, shape)], shape
+        )
+
+    return _per_episode(images(fields, channel_order), shared, outer, cut, central)
 
 
 @builtin_with(tunables={"up_down": ranging(0, 1), "left_right": ranging(0, 1)})
@@ -92,11 +96,16 @@ def random_flip(
                 image = jnp.where(draw < chance, jnp.flip(image, axis), image)
         return image
 
-    return _per_episode(images(fields, channel_order), True, outer, flip)
+    return _per_episode(images(fields, channel_order), True, outer, flip, lambda leaf, image: image)
 
 
-def _per_episode(choose: Choose, shared: bool, outer: Callable, change: Callable) -> Transform:
-    """Change each image by two uniform draws, one for each side, that last for the episode."""
+def _per_episode(
+    choose: Choose, shared: bool, outer: Callable, change: Callable, steady: Callable
+) -> Transform:
+    """`change` each image by two uniform draws, one for each side, that last for the episode.
+
+    Once it is deployed, `steady` takes the place of `change`.
+    """
 
     def spec_fn(spec: Spec) -> Spec:
         chosen = choose(spec, "observation")
@@ -115,44 +124,7 @@ def _per_episode(choose: Choose, shared: bool, outer: Callable, change: Callable
         observation = update_values(spec.observation, step.observation, chosen, changed)
         return draws, step.replace(observation=observation)
 
-    return Transform(spec_fn, obs_fn)
-
-
-@builtin_with(tunables={"std": ranging(0)})
-def add_noise(std: ArrayLike, *, fields: Fields = None) -> Transform:
-    """Add fresh Gaussian noise to the observation in every step. Its bounds open up.
-
-    >>> jw.pipe(jw.make("Pendulum-v1"), jw.add_noise(0.1, fields="[2]")).spec.observation
-    Box([-1, -1, -inf], [1, 1, inf], (3,), float32)
-    """
-    is_tuned = options.is_tuned(std)
-    if not is_tuned and not np.all(np.isfinite(stds := as_numbers("std", std)) & (stds >= 0)):
-        raise ValueError(f"std must be finite and not negative, got {std!r}")
-
-    def noisy(spec: Spec) -> list[Field]:
-        chosen = resolve(spec.observation, fields, FLOATS, blocks=True)
-        return [f._replace(option=fit_to(f, std, "std") * f.selected) for f in chosen]
-
-    def opened(field: Field) -> Leaf:
-        (low, high), where = field.space.bounds, field.selected if is_tuned else field.option > 0
-        return field.space.replace(
-            low=np.where(where, -np.inf, low), high=np.where(where, np.inf, high)
-        )
-
-    def spec_fn(spec: Spec) -> Spec:
-        return spec.replace(observation=update_spaces(spec.observation, noisy(spec), opened))
-
-    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
-        chosen = noisy(spec)
-        sizes = [field.space.size for field in chosen]
-        draws = jax.lax.split(jax.random.normal(key, (sum(sizes),), jnp.float32), sizes)
-        own = {field.position: draw for field, draw in zip(chosen, draws)}
-
-        def add(field: Field, x: jax.Array) -> jax.Array:
-            leaf, scale = field.space, field.option.astype(float_for(field.space.dtype))
-            return (x + own[field.position].reshape(leaf.shape) * scale).astype(leaf.dtype)
-
-        observation = update_values(spec.observation, step.observation, chosen, add)
-        return memory, step.replace(observation=observation)
-
-    return Transform(spec_fn, obs_fn)
+    deployed = leafwise(
+        "observation", choose, lambda f: (outer(f.space), functools.partial(steady, f.space))
+    )
+    return Transform(spec_fn, obs_fn, deployed=deployed)

@@ -22,8 +22,8 @@ from jaxwrap.spaces.masks import NEWEST
 from jaxwrap.spaces.paths import beside
 from jaxwrap.spaces.values import coerce, label
 from jaxwrap.transforms.agent_facts import with_stacked_frames
-from jaxwrap.transforms.leafwise import update_spaces, update_values, with_leaves
-from jaxwrap.transforms.mask_fact import after_changing, is_mask, mask_after, with_observation
+from jaxwrap.transforms.leafwise import update_spaces, update_values
+from jaxwrap.transforms.mask_fact import is_mask, mask_after, with_observation
 from jaxwrap.tree import PyTree
 
 
@@ -55,52 +55,20 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
         return jnp.concatenate([x[None] if axis is None else x for x in frames], axis or 0)
 
     def spec_fn(spec: Spec) -> Spec:
-        chosen, mask = _remembered(spec.observation, fields, size, kind), spec.action_mask
+        chosen, mask = remembered(spec.observation, fields, size, kind), spec.action_mask
         if axis is None and any(map(is_mask(spec), chosen)):
             mask = f"{mask}{NEWEST}"
         outer = with_observation(spec, update_spaces(spec.observation, chosen, stacked), mask)
         return with_stacked_frames(spec, outer, chosen, axis, stacked)
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
-        chosen = _remembered(spec.observation, fields, size, kind)
-        return _shift(spec, memory, step, chosen, lambda _, first: (first,) * (size - 1), show)
+        chosen = remembered(spec.observation, fields, size, kind)
+        return slide(spec, memory, step, chosen, lambda _, first: (first,) * (size - 1), show)
 
     return Transform(spec_fn, obs_fn)
 
 
-@builtin
-def delay_observation(steps: int, *, fields: Fields = None) -> Transform:
-    """Show the observation from `steps` steps ago, and the value nearest zero until there is one.
-
-    An action mask stays current, unless `fields` selects it.
-
-    >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.delay_observation(2))
-    >>> env.reset(key)[1].observation.tolist()
-    [0.0, 0.0, 0.0]
-    """
-    options.whole("steps", steps, least=0, most=MOST_HISTORY)
-
-    def spec_fn(spec: Spec) -> Spec:
-        chosen = _remembered(spec.observation, fields, steps)
-        return spec if fields is None or not steps else after_changing(spec, chosen)
-
-    def blanks(field: Field, first: jax.Array) -> tuple[jax.Array, ...]:
-        return (placeholder(field.space),) * steps
-
-    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
-        in_mask = is_mask(spec)
-
-        # A mask is remembered like the rest, so that a checkpoint's layout does not depend on it.
-        def show(field: Field, frames: tuple[jax.Array, ...]) -> jax.Array:
-            return frames[-1 if fields is None and in_mask(field) else 0]
-
-        chosen = _remembered(spec.observation, fields, steps)
-        return _shift(spec, memory, step, chosen, blanks, show)
-
-    return Transform(spec_fn, obs_fn)
-
-
-def _remembered(space: Space, fields: Fields, steps: int, kind: Kind = ANY) -> list[Field]:
+def remembered(space: Space, fields: Fields, steps: int, kind: Kind = ANY) -> list[Field]:
     """The fields to keep for this many steps, if that is within the limits."""
     chosen = resolve(space, fields, kind)
     remedy = "keep fewer steps, or choose fewer or smaller fields"
@@ -111,7 +79,7 @@ def _remembered(space: Space, fields: Fields, steps: int, kind: Kind = ANY) -> l
     return chosen
 
 
-def _shift(
+def slide(
     spec: Spec, memory: Memory, step: TimeStep, chosen: list[Field], pad: Callable, show: Callable
 ) -> tuple[Memory, TimeStep]:
     """Show a function of each field's remembered and newest values, then drop the oldest."""
@@ -125,36 +93,6 @@ def _shift(
 
     observation = update_values(spec.observation, step.observation, chosen, advance)
     return tuple(kept), step.replace(observation=observation)
-
-
-@builtin
-def delay_action(steps: int, *, fields: Fields = None) -> Transform:
-    """Play each action `steps` steps late, and the action nearest zero until the first is due.
-
-    >>> delay, spec = jw.delay_action(1), jw.Spec(jw.Box(), jw.Discrete(5))
-    >>> memory, _ = delay.obs_fn(spec, key, None, jw.TimeStep(0.0))
-    >>> memory, first = delay.act_fn(spec, key, memory, 3)
-    >>> memory, second = delay.act_fn(spec, key, memory, 4)
-    >>> int(first), int(second)
-    (0, 3)
-    """
-    options.whole("steps", steps, least=0, most=MOST_HISTORY)
-
-    def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
-        if memory is None:
-            chosen = _remembered(spec.action, fields, steps)
-            memory = [(placeholder(field.space),) * steps for field in chosen]
-        return memory, step
-
-    def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
-        action = coerce(spec.action, action, path="action")
-        leaves = jax.tree.leaves(action)
-        positions = [field.position for field in resolve(spec.action, fields)]
-        queues = [(*queue, leaves[position]) for queue, position in zip(memory, positions)]
-        due = zip(positions, (queue[0] for queue in queues))
-        return [queue[1:] for queue in queues], with_leaves(action, due)
-
-    return Transform(obs_fn=obs_fn, act_fn=act_fn)
 
 
 @builtin_with(tunables={"probability": ranging(0, 1)})
@@ -180,7 +118,7 @@ def sticky_action(probability: float) -> Transform:
         played = jax.tree.map(lambda old, new: jnp.where(repeat, old, new), last, action)
         return (True, played), played
 
-    return Transform(obs_fn=obs_fn, act_fn=act_fn)
+    return Transform(obs_fn=obs_fn, act_fn=act_fn, deployed=Transform())
 
 
 @builtin

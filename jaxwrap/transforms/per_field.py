@@ -1,8 +1,10 @@
 """Numeric options: one number, one for each element, or either for each field."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +13,22 @@ from jaxwrap.core import options
 from jaxwrap.spaces import Space
 from jaxwrap.spaces.bounds import as_numbers
 from jaxwrap.spaces.fields import Field, Fields, Kind, resolve
+from jaxwrap.spaces.values import children, label
+from jaxwrap.tree import named_leaves
 
-PerField: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | Sequence[tuple[Fields, ArrayLike]]
-"""Numbers, `{field: numbers}`, or a list of such pairs."""
+PerField: TypeAlias = ArrayLike | Mapping[Any, Any] | Sequence[tuple[Fields, ArrayLike]]
+"""Numbers, `{field: numbers}`, a list of such pairs, or a tree like the space's values."""
 
 
 def numbers(name: str, value: ArrayLike) -> Any:
     """An option as floats: NumPy's float64, or a JAX array if it holds a tunable's value."""
     return jnp.asarray(value, float) if options.is_tuned(value) else as_numbers(name, value)
+
+
+def fixed_numbers(name: str, option: PerField) -> list[np.ndarray]:
+    """All the numbers in an option that are no tunable's, to check before the space is known."""
+    values = [value for _, value in _pairs(option)] if names_fields(option) else option
+    return [as_numbers(name, x) for x in jax.tree.leaves(values) if not options.is_tuned(x)]
 
 
 def interval(
@@ -49,28 +59,81 @@ def per_field(
     """Each field that an option names, with that option's value for every element."""
     chosen: dict[int, Field] = {}
     xp: Any = jnp if options.is_tuned(option) else np
-    for selector, value in pairs_of(option, fields):
-        for field in resolve(space, selector, kind, blocks=True):
-            values = fit_to(field, value, f"the {name} of {field.path or 'the array'}")
-            if xp is np and not np.isfinite(values).all():
-                raise ValueError(f"{name} must be finite, got {value!r}")
-            if field.mask is not None:
-                values = xp.where(field.mask, values, combine.identity)
-            if field.position in chosen:
-                values = getattr(xp, combine.__name__)(values, chosen[field.position].option)
-            chosen[field.position] = field._replace(mask=None, option=values)
+    for field, value in selections(space, option, fields, kind):
+        values = fit_to(field, value, f"the {name} of {field.path or 'the array'}")
+        if xp is np and not np.isfinite(values).all():
+            raise ValueError(f"{name} must be finite, got {value!r} for {label(field.path)}")
+        if field.mask is not None:
+            values = xp.where(field.mask, values, combine.identity)
+        if field.position in chosen:
+            values = getattr(xp, combine.__name__)(values, chosen[field.position].option)
+        chosen[field.position] = field._replace(mask=None, option=values)
     return chosen
 
 
-def pairs_of(option: Any, fields: Fields) -> list[tuple[Fields, ArrayLike]]:
-    """An option that is a value, `{field: value}` or a list of such pairs, as pairs."""
-    if not names_fields(option):
-        return [(fields, option)]
-    if fields is not None or not option:
+def selections(
+    space: Space, option: PerField, fields: Fields, kind: Kind
+) -> list[tuple[Field, ArrayLike]]:
+    """Each field or block that an option is for, with its numbers."""
+    if names_fields(option) and fields is None and not _is_whole_tree(space, option):
+        return [(f, x) for name, x in _pairs(option) for f in resolve(space, name, kind, True)]
+    return [(f, value_for(f, space, option)) for f in resolve(space, fields, kind, blocks=True)]
+
+
+def value_for(field: Field, space: Space, option: Any) -> ArrayLike:
+    """An option's numbers for one field: its entry in a tree, or else the whole option."""
+    if not names_fields(option) and not _is_whole_tree(space, option):
+        return option
+    if field.path not in (entries := _entries(space, option)):
+        raise ValueError(
+            f"there are numbers for {list(entries)}, but none for {label(field.path)}; give one "
+            "number, or a tree with an entry for each field that fields= selects"
+        )
+    return entries[field.path]
+
+
+def _is_whole_tree(space: Space, option: Any) -> bool:
+    """Whether an option has an entry for every leaf, as the statistics of its values do."""
+    shapes = {path: leaf.shape for path, leaf in named_leaves(space)}
+    if isinstance(option, Mapping):
+        is_plain = all(re.fullmatch(r"[^/.*\[]+", str(key)) for key in option)
+        is_plain &= all(isinstance(key, str | int) for key in option)
+        return is_plain and _entries(space, option).keys() == shapes.keys()
+    if names_fields(option) or children(space) is None:
+        return False
+    # A tuple may also be one array for every field, but then its items lack an axis.
+    return {path: np.shape(x) for path, x in _entries(space, option).items()} == shapes
+
+
+def _entries(space: Space, option: Any) -> dict[str, Any]:
+    """The parts of an option that lie at the paths of the space's leaves."""
+    paths = {path for path, _ in named_leaves(space)}
+
+    def visit(named: Mapping, prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, part in named.items():
+            if (path := f"{prefix}{name}") in paths and part is not None:
+                yield path, part
+            elif any(each.startswith(f"{path}/") for each in paths):
+                yield from visit(children(part) or {}, f"{path}/")
+
+    return dict(visit(option if isinstance(option, Mapping) else children(option) or {}, ""))
+
+
+def _pairs(option: Any, above: tuple = ()) -> Iterator[tuple[Fields, ArrayLike]]:
+    """`{field: value}`, which may be nested, or a list of such pairs, as pairs."""
+    if not option and not above:
         raise ValueError("give {field: number} with at least one entry, or one number and fields=")
-    pairs = option.items() if isinstance(option, Mapping) else option
-    # A pair has one path, which JSON and gym-jiminy may write as a list.
-    return [(tuple(path) if isinstance(path, list) else path, value) for path, value in pairs]
+    for path, value in option.items() if isinstance(option, Mapping) else option:
+        # A pair has one path, which JSON and gym-jiminy may write as a list.
+        keys = (*above, *(path if isinstance(path, list | tuple) else [path]))
+        if isinstance(value, Mapping):
+            yield from _pairs(value, keys)
+        elif value is not None:
+            is_text = above and all(isinstance(key, str) for key in keys)
+            yield (
+                "/".join(keys) if is_text else keys if above or type(path) is list else path,
+                value,
+            )
 
 
 def names_fields(option: PerField) -> bool:

@@ -13,13 +13,18 @@ from jaxwrap.core.tunable import Tunable
 from jaxwrap.pipeline.registry import builtin, builtin_with
 from jaxwrap.spaces import Box, Leaf
 from jaxwrap.spaces.affine import Affine
-from jaxwrap.spaces.bounds import as_numbers
-from jaxwrap.spaces.fields import FLOATS, NUMBERS, Field, Fields, resolve
+from jaxwrap.spaces.fields import ANY, FLOATS, NUMBERS, Field, Fields
 from jaxwrap.spaces.images import may_be_image
 from jaxwrap.spaces.rounding import snap
 from jaxwrap.spaces.values import label, within
 from jaxwrap.transforms.leafwise import Choose, leafwise
-from jaxwrap.transforms.per_field import PerField, names_fields, pairs_of, per_field
+from jaxwrap.transforms.per_field import (
+    PerField,
+    fixed_numbers,
+    names_fields,
+    per_field,
+    selections,
+)
 
 
 def _clear_of_zero(scale: Tunable) -> Tunable:
@@ -108,14 +113,12 @@ def _standardized(field: Field, mean: ArrayLike, std: np.ndarray) -> tuple[Box |
 def _scaled_fields(scales: PerField, fields: Fields) -> Choose:
     if isinstance(scales, list | tuple) and not scales and fields is None:
         return lambda spec, part: []  # gym-jiminy's way to scale nothing
-    pairs = pairs_of(scales, fields)
-    for _, scale in () if options.is_tuned(scales) else pairs:
-        if not np.all(np.isfinite(numbers := as_numbers("scales", scale)) & (numbers != 0)):
-            raise ValueError(f"a scale must be finite and not zero, got {scale!r}")
+    if not all(np.all(np.isfinite(x) & (x != 0)) for x in fixed_numbers("scales", scales)):
+        raise ValueError(f"a scale must be finite and not zero, got {scales!r}")
 
     def choose(spec: Spec, part: str) -> list[Field]:
-        for selector, _ in pairs if part == "observation" else ():
-            _refuse_pixels(resolve(spec.observation, selector, blocks=True))
+        if part == "observation":
+            _refuse_pixels([f for f, _ in selections(spec.observation, scales, fields, ANY)])
         chosen = per_field(spec.spaces[part], scales, fields, FLOATS, "scale", np.multiply)
         return list(chosen.values())
 
