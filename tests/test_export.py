@@ -9,9 +9,9 @@ from jaxwrap.pipeline.registry import FACTORIES
 from tests.support import Team
 
 STAGES = [
-    jw.trials(2),
     *(jw.randomize(lambda key, params: params), jw.noop_reset(2), jw.frame_skip(2, True)),
-    *(jw.atari_preprocessing(2, 0, 12, grayscale=False), jw.non_episodic(), jw.time_limit(9)),
+    *(jw.atari_preprocessing(2, 0, 12, grayscale=False), jw.trials(2)),
+    *(jw.non_episodic(), jw.time_limit(9)),
     *(jw.terminate_when(lambda step: step.reward > 0), jw.record_episodes(), jw.expand_done()),
     *(jw.random_crop(), jw.random_flip(), jw.crop(0, 0, 8, 8), jw.grayscale(), jw.resize(5, 5)),
     *(jw.channels_first(), jw.copy_field("goal", "a"), jw.rename({"a": "b"}), jw.add_noise(0.1)),

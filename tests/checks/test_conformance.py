@@ -38,7 +38,7 @@ class PythonScalars(Script):
         (Script(space=jw.Box(0, 100)), "values stay inside.*step 101"),
         (Script(reward=lambda t: jnp.nan), "values stay inside.*'reward' as NaN"),
         (HiddenState(), "the same key gives the same run"),
-        (jw.make("MemoryChain-bsuite"), "values stay inside"),
+        (Script(space=jw.Box(1, 1000)), "values stay inside"),
     ],
 )
 def test_broken_envs_fail(env, failure):
