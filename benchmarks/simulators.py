@@ -11,16 +11,20 @@ import jax
 import numpy as np
 
 import jaxwrap as jw
-from benchmarks.harness import FASTEST, OURS, Contender, Goal, Row
+from benchmarks.harness import FASTEST, OURS, Contender, Goal, Row, drawn
 
 
 def _ours(build: Callable[[], jw.Pipeline], steps: int) -> Contender:
     env, key = build(), jax.random.key(0)
+    actions = drawn(env.spec.action, steps, *env.batch_shape)
+
+    def policy(t: jax.Array, key: jax.Array, step: jw.TimeStep) -> tuple:
+        return t + 1, actions[t], None
 
     def play(key: jax.Array, state: Any, step: jw.TimeStep, _: Any) -> tuple:
         keep, (key, own) = ("observation", "reward", "done"), jax.random.split(key)
-        (state, step, _), stored = jw.rollout(env, None, own, state, step, steps, keep=keep)
-        return key, state, step, stored
+        last, stored = jw.rollout(env, policy, own, state, step, steps, carry=0, keep=keep)
+        return key, *last[:2], stored
 
     # It writes over the last trajectory, as the loop does.
     advance = jax.jit(play, donate_argnums=3, keep_unused=True)

@@ -93,7 +93,7 @@ class Links(HasRecipe, Env[PipelineState]):
     @functools.cached_property
     def _identity(self) -> Hashable:
         if self.recipe:
-            return self.recipe.identity, self.spec, self.host_simulator
+            return self.recipe.identity, self.spec, SameObject(self.host_simulator)
         if self.parent:
             return self.parent._identity, self.stages[-1].identity()
         return SameObject(self.source), self.spec

@@ -93,7 +93,8 @@ class Actions:
         self._fields = [_ActionField(*named, leaf) for named, leaf in zip(ours, theirs)]
 
     def convert(self, arrays: Sequence[np.ndarray]) -> Any:
-        return self._containers.unflatten([f.convert(x) for f, x in zip(self._fields, arrays)])
+        parts = [field.convert(x) for field, x in zip(self._fields, arrays)]
+        return jax.tree.unflatten(self._containers, parts)
 
     def idle(self, num_envs: int) -> Any:
         """The action nearest zero, for each env."""

@@ -86,7 +86,7 @@ class SimulatedBatch(Env[SimulatedState]):
         return SimulatedState(results[0], seed, observation, info), TimeStep(observation, info=info)
 
     def _frame(self, arrays: Sequence) -> tuple[Observation, dict[str, Any]]:
-        containers = jax.tree.structure(self.spec.observation)
+        containers: Any = jax.tree.structure(self.spec.observation)
         count = containers.num_leaves
         info = dict(zip(self.host_simulator.info, arrays[count:], strict=True))
         return containers.unflatten(arrays[:count]), nested(info)
