@@ -39,12 +39,11 @@ def _ours(build: Callable[[], jw.Pipeline], steps: int) -> Contender:
 
 
 def _loop(build: Callable[[], Any], steps: int) -> Contender:
-    """Random actions that were drawn beforehand, and the same three fields stored."""
+    """The same actions, and the same three fields stored."""
     env = build()
     observation, _ = env.reset()
     space = env.single_action_space
-    space.seed(0)
-    actions = np.array([[space.sample() for _ in range(env.num_envs)] for _ in range(steps)])
+    actions = np.asarray(drawn(jw.from_gymnasium_space(space), steps, env.num_envs), space.dtype)
     observations = np.zeros((steps, *observation.shape), observation.dtype)
     rewards, ends = np.zeros(actions.shape[:2], "float32"), np.zeros(actions.shape[:2], bool)
 
@@ -77,7 +76,7 @@ def _pure_emulator(steps: int) -> Row:
         options = {"frameskip": 1, "repeat_action_probability": 0, "obs_type": "grayscale"}
         env = gym.wrappers.AtariPreprocessing(gym.make("ALE/Breakout-v5", **options))
         observations = np.zeros((steps, *env.reset(seed=0)[0].shape), "uint8")
-        actions = np.random.default_rng(0).integers(0, 4, steps).tolist()
+        actions = drawn(jw.Discrete(4), steps).tolist()
 
         def run() -> Any:
             for t, action in enumerate(actions):
@@ -95,7 +94,7 @@ def _pure_emulator(steps: int) -> Row:
 def rows() -> Iterator[Row]:
     modes = {mode: functools.partial(_breakout, mode) for mode in ("NextStep", "SameStep")}
     yield _row("ale/Breakout", 32, 128, 0.9, **modes)
-    for num_envs in 32, 256:
+    for num_envs in 32, 128:
         pool = {"EnvPool": lambda n: envpool.make_gymnasium("HalfCheetah-v4", num_envs=n)}
         yield _row("envpool/HalfCheetah-v4", num_envs, 8192 // num_envs, 0.9, **pool)
     for num_envs in 1, 8:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxwrap.pipeline.cache import BoundedCache
 from jaxwrap.stages.console import IDLE
 from jaxwrap.suites.common import require, require_known
 
@@ -55,7 +56,7 @@ class Emulator:
         actions = self._ale.getMinimalActionSet()
         self.action_meanings = tuple(action.name for action in actions)
         self._actions = dict(enumerate(actions)) | {IDLE: ale_py.Action.NOOP}
-        self._loaded = b""
+        self._loaded, self._single_frames = b"", BoundedCache(64)
         self.start = self._read(self._ale.getScreenRGB(), 0, False, 0)
         self._blanks = {False: self.start, True: self.start._replace(screen=self._gray())}
 
@@ -71,14 +72,19 @@ class Emulator:
         lives: np.ndarray,
     ) -> Frames:
         """`play` the first `most` actions, in arrays with any leading axes."""
-        results = Frames(*(np.empty(most.shape + x.shape, x.dtype) for x in self.types(gray)))
+        lanes = zip(
+            saved.reshape(most.size, -1),
+            actions.reshape(most.size, -1).tolist(),
+            most.ravel().tolist(),
+            lives.ravel().tolist(),
+        )
         with self._lock:
-            for lane in np.ndindex(most.shape):
-                chosen = actions[lane].tolist()[: most[lane]]
-                played = self.play(saved[lane].tobytes(), chosen, int(lives[lane]), gray)
-                for batch, value in zip(results, played):
-                    batch[lane] = value
-        return results
+            played = [self._recall(x.tobytes(), row[:n], left, gray) for x, row, n, left in lanes]
+        if not most.shape:
+            return played[0]
+        fields = map(np.array, zip(*played))
+        types = self.types(gray)
+        return Frames(*(x.reshape(most.shape + one.shape) for x, one in zip(fields, types)))
 
     def play(self, saved: bytes, actions: list[int], lives: int, gray: bool = False) -> Frames:
         """A frame for each action, up to an end or a lost life. The last two screens are pooled."""
@@ -103,6 +109,13 @@ class Emulator:
             return self.play(saved, actions[:count], lives, gray)
         screen = look() if earlier is None else np.maximum(earlier, look(), out=earlier)
         return self._read(screen, reward, left < before, count)
+
+    def _recall(self, saved: bytes, actions: list[int], lives: int, gray: bool) -> Frames:
+        """Single frames recur: a skip replays them, and games start with the same."""
+        if len(actions) > 1:
+            return self.play(saved, actions, lives, gray)
+        key = saved, actions[0], lives, gray
+        return self._single_frames.get(key, lambda: self.play(saved, actions, lives, gray))
 
     def _gray(self) -> np.ndarray:
         return self._ale.getScreenGrayscale()[..., None]
