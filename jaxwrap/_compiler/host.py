@@ -35,6 +35,10 @@ def call_host(
     return _CALL.bind(*args, fn=fn, types=types, impure=impure)
 
 
+def _run(*args: Any, fn: Callable, **params: Any) -> list[jax.Array]:
+    return [jax.device_put(np.array(x)) for x in fn(*map(np.asarray, args))]
+
+
 def _lower(context: Any, *args: Any, fn: Callable, types: tuple, impure: Refusals | None) -> Any:
     if getattr(context.module_context.axis_context, "num_devices", None) != 1:
         # JAX's own callback knows on which of several devices to run.
@@ -75,7 +79,7 @@ def _differentiate(*args: Any, impure: Refusals | None, **params: Any) -> Any:
     raise ValueError(impure.gradient if impure else "code on the host has no gradient")
 
 
-_CALL.def_impl(lambda *args, **params: jax.jit(lambda *xs: _CALL.bind(*xs, **params))(*args))
+_CALL.def_impl(_run)
 _CALL.def_abstract_eval(lambda *args, types, **params: types)
 mlir.register_lowering(_CALL, _lower, cacheable=False)
 batching.primitive_batchers[_CALL], ad.primitive_jvps[_CALL] = _batch, _differentiate

@@ -59,7 +59,3 @@ class Pool(Source):
     def step(self, action: Any) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated, truncated, entries_of(info, self.num_envs)
-
-    def close(self, failed: bool) -> None:
-        super().close(failed)
-        self.env = None  # only this ends its threads

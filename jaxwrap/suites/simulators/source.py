@@ -18,7 +18,8 @@ class Source:
     max_steps: int | None = None
 
     def __init__(self, env: Any):
-        self.env, self.num_envs = env, env.num_envs
+        self.env: Any = env
+        self.num_envs: int = env.num_envs
 
     def reset(self, seed: int) -> Start:
         raise NotImplementedError
@@ -40,3 +41,4 @@ class Source:
     def close(self, failed: bool) -> None:
         """End its workers. After a failure they may not answer."""
         self.env.close()
+        self.env = None  # only this ends the threads of a native one
