@@ -20,7 +20,7 @@ import jaxwrap as jw
 class Config(NamedTuple):
     num_envs: int = 32
     num_steps: int = 32
-    num_updates: int = 40
+    num_updates: int = 20
     num_epochs: int = 2
     num_minibatches: int = 8
     learning_rate: float = 2.5e-4
@@ -59,10 +59,15 @@ def targets(steps: jw.Trajectory, after: jax.Array, config: Config) -> jax.Array
 
 
 @functools.partial(jax.jit, static_argnames=("env", "config"))
-def update(
-    env: jw.Pipeline, config: Config, key: jax.Array, epsilon: float, carry: tuple
-) -> tuple[tuple, dict[str, Any]]:
-    (learner, state, step), (play_key, shuffle_key) = carry, jax.random.split(key)
+def collect(
+    env: jw.Pipeline,
+    config: Config,
+    key: jax.Array,
+    epsilon: float,
+    learner: TrainState,
+    now: tuple,
+) -> tuple[tuple, list[jax.Array], dict[str, Any]]:
+    """Play on from `now`. Returns where that led, samples to learn from, and the games' totals."""
     q_values = functools.partial(learner.apply_fn, learner.params)
 
     def act(key: jax.Array, frames: jax.Array) -> jax.Array:
@@ -70,25 +75,31 @@ def update(
         explores = jax.random.bernoulli(coin_key, epsilon, env.batch_shape)
         return jnp.where(explores, env.sample_action(action_key), q_values(frames).argmax(-1))
 
-    def loss(weights: Any, frames: jax.Array, action: jax.Array, target: jax.Array) -> jax.Array:
-        chosen = learner.apply_fn(weights, frames)[jnp.arange(len(action)), action]
-        return optax.l2_loss(chosen, target).mean()
-
-    def descend(learner: TrainState, chosen: jax.Array) -> tuple[TrainState, None]:
-        grads = jax.grad(loss)(learner.params, *(x[chosen] for x in data))
-        return learner.apply_gradients(grads=grads), None
-
-    (state, step, _), steps = jw.rollout(
-        env, jw.policy(act), play_key, state, step, config.num_steps
-    )
+    (state, step, _), steps = jw.rollout(env, jw.policy(act), key, *now, config.num_steps)
     after = jax.lax.map(q_values, steps.next_observation).max(-1)
-    data = steps.observation, steps.action, targets(steps, after, config)
-    data = [jax.lax.collapse(x, 0, 2) for x in data]
-    epochs = jnp.tile(jnp.arange(after.size), (config.num_epochs, 1))
-    shuffled = jax.random.permutation(shuffle_key, epochs, axis=1, independent=True)
-    minibatches = shuffled.reshape(config.num_epochs * config.num_minibatches, -1)
-    learner, _ = jax.lax.scan(descend, learner, minibatches)
-    return (learner, state, step), jw.episode_stats(steps) | {"num_lives": steps.done.sum()}
+    samples = steps.observation, steps.action, targets(steps, after, config)
+    stats = jw.episode_stats(steps) | {"num_lives": steps.done.sum()}
+    return (state, step), [jax.lax.collapse(x, 0, 2) for x in samples], stats
+
+
+@jax.jit
+def descend(learner: TrainState, samples: list[jax.Array], chosen: jax.Array) -> TrainState:
+    frames, action, target = (x[chosen] for x in samples)
+
+    def loss(weights: Any) -> jax.Array:
+        value = learner.apply_fn(weights, frames)[jnp.arange(len(action)), action]
+        return optax.l2_loss(value, target).mean()
+
+    return learner.apply_gradients(grads=jax.grad(loss)(learner.params))
+
+
+def improve(learner: TrainState, key: jax.Array, samples: list, config: Config) -> TrainState:
+    # In Python, since on a CPU the gradient of a convolution is very slow inside a scan.
+    for epoch_key in jax.random.split(key, config.num_epochs):
+        order = jax.random.permutation(epoch_key, len(samples[0]))
+        for chosen in order.reshape(config.num_minibatches, -1):
+            learner = descend(learner, samples, chosen)
+    return learner
 
 
 def main(game: str, updates: int, seed: int) -> None:
@@ -99,7 +110,7 @@ def main(game: str, updates: int, seed: int) -> None:
         jw.episodic_life(),
         jw.clip_reward(-1, 1),
     )
-    reset_key, weights_key, *keys = jax.random.split(jax.random.key(seed), updates + 2)
+    reset_key, weights_key, key = jax.random.split(jax.random.key(seed), 3)
     state, step = env.reset(reset_key)
     network = QNetwork(int(env.spec.action.n))
     learner = TrainState.create(
@@ -107,11 +118,13 @@ def main(game: str, updates: int, seed: int) -> None:
         params=network.init(weights_key, step.observation),
         tx=optax.chain(optax.clip_by_global_norm(10), optax.radam(config.learning_rate)),
     )
-    carry, history, began = (learner, state, step), [], time.perf_counter()
-    for index, key in enumerate(keys):
+    now, history, began = (state, step), [], time.perf_counter()
+    for index, (play_key, shuffle_key) in enumerate(jax.random.split(key, (updates, 2))):
         epsilon = max(1 - index / (config.exploring_share * updates), 0.01)
-        carry, stats = update(env, config, key, epsilon, carry)
+        now, samples, stats = collect(env, config, play_key, epsilon, learner, now)
+        learner = improve(learner, shuffle_key, samples, config)
         history.append(jax.device_get(stats))
+    jax.block_until_ready(learner)
     rate = updates * config.num_steps * config.num_envs / (time.perf_counter() - began)
     env.close()
 

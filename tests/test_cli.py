@@ -24,6 +24,13 @@ def test_the_main_job():
     assert 21 < float(re.search(r"mean episode return +([\d.]+)", out)[1]) < 23  # at random
 
 
+def test_a_simulator(monkeypatch, capsys):
+    monkeypatch.setattr(cli, "_mesh", lambda num_envs: jax.make_mesh((1,), ("envs",)))
+    main(["gymnasium/CartPole-v1", "--steps", "300"])
+    out = capsys.readouterr().out
+    assert "num_envs=32" in out and 19 < float(re.search(r"return +([\d.]+)", out)[1]) < 24
+
+
 class OneLegalMove(jw.Env):
     """Pays 1 for each of its four moves that is legal."""
 

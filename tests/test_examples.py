@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxwrap as jw
-from examples import craftax, level_replay, mappo, memory, sweep
+from examples import craftax, lander, level_replay, mappo, memory, pqn, sweep
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,9 @@ def shrink(monkeypatch, example, num_envs):
     monkeypatch.setattr(example, "CONFIG", config)
 
 
-@pytest.mark.parametrize("name", ["sweep", "memory", "craftax", "mappo", "level_replay"])
+@pytest.mark.parametrize(
+    "name", ["sweep", "memory", "craftax", "mappo", "level_replay", "lander", "pqn"]
+)
 def test_each_has_a_command_line(name, command, capsys):
     with pytest.raises(SystemExit, match="0"):
         command(name, "--help")
@@ -63,6 +65,30 @@ def test_ppo_beats_random_play(command, printed):
     command("ppo", "CartPole-v1", "--updates", "5")
     rows = printed()
     assert rows["trained"] > 2 * rows["random"] > 20
+
+
+def test_the_same_ppo_learns_in_a_simulator(monkeypatch, printed):
+    monkeypatch.setattr(lander, "CONFIG", lander.CONFIG._replace(num_steps=32))
+    lander.main("gymnasium/CartPole-v1", updates=5, seed=0)
+    rows = printed()
+    assert rows["trained"] > 2 * rows["random"] > 20
+
+
+def test_pqn_learns_from_lives_and_reports_games(monkeypatch, printed):
+    config = pqn.Config(
+        num_envs=1, num_steps=100, num_epochs=1, num_minibatches=1, exploring_share=1e9
+    )
+    monkeypatch.setattr(pqn, "CONFIG", config)
+    pqn.main("Breakout", updates=3, seed=0)
+    rows = printed()
+    assert rows["lives lost"] // 5 == rows["games"] > 0
+
+
+def test_q_lambda_bootstraps_through_a_time_out_but_not_a_termination():
+    done, terminated = jnp.array([[0, 1, 0, 1], [0, 0, 0, 1]], bool)
+    steps = jw.Trajectory(reward=jnp.ones(4), done=done, terminated=terminated)
+    targets = pqn.targets(steps, jnp.full(4, 10.0), pqn.Config(gamma=0.5, q_lambda=0.5))
+    assert targets.tolist() == [1 + (10 + 6) / 4, 6, 1 + (10 + 1) / 4, 1]
 
 
 def test_each_noise_and_seed_of_the_sweep_is_a_run_of_its_own(monkeypatch, printed):

@@ -1,12 +1,12 @@
 """What a simulator cannot do is an error, and its failures leave nothing behind."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
-import tracemalloc
 
 import gymnasium as gym
 import jax
@@ -227,9 +227,9 @@ def test_memory_stays_flat(key):
     def run(start):
         return jw.rollout(env, None, key, *start, 1000, keep=())[0][:2]
 
-    start = run(env.reset(key))
-    tracemalloc.start()
-    run(run(start))
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert held < 2000 * 16
+    start = run(run(env.reset(key)))
+    gc.collect()
+    before = sys.getallocatedblocks()
+    run(run(run(start)))
+    gc.collect()
+    assert sys.getallocatedblocks() - before < 300  # in 3,000 steps
