@@ -3,7 +3,7 @@
 from jaxwrap import spaces, tree
 from jaxwrap.checks.checked import checked, raise_if_invalid
 from jaxwrap.checks.conformance import check
-from jaxwrap.clients.export import to_gymnasium, to_gymnax, wrap_gymnasium
+from jaxwrap.clients.export import to_brax, to_gymnasium, to_gymnax, wrap_gymnasium
 from jaxwrap.clients.gymnasium_spaces import from_gymnasium_space, to_gymnasium_space
 from jaxwrap.core.env import Env, TimeStep
 from jaxwrap.core.per_env import per_env
@@ -22,6 +22,7 @@ from jaxwrap.plot.video import gif
 from jaxwrap.run.evaluation import evaluate
 from jaxwrap.run.offline import as_transform
 from jaxwrap.run.policies import policy
+from jaxwrap.run.rendering import render
 from jaxwrap.run.replay import apply
 from jaxwrap.run.rollout import rollout
 from jaxwrap.run.trajectory import Trajectory, episode_stats
@@ -148,6 +149,7 @@ __all__ = [
     "record_episodes",
     "register",
     "rename",
+    "render",
     "rescale_action",
     "rescale_observation",
     "resize",
@@ -163,6 +165,7 @@ __all__ = [
     "terminate_when",
     "time_aware",
     "time_limit",
+    "to_brax",
     "to_config",
     "to_gymnasium",
     "to_gymnasium_space",

@@ -14,7 +14,7 @@ LAYERS = [
     *("envs", "suites", "clients", "plot", "__init__", "cli", "__main__"),
 ]
 # A client's classes derive from those of an optional package, so its module loads with that.
-LOADED_LATE = {"jaxwrap.clients.as_gymnasium", "jaxwrap.clients.as_gymnax"}
+LOADED_LATE = {f"jaxwrap.clients.as_{client}" for client in ("brax", "gymnasium", "gymnax")}
 ALWAYS_THERE = {"jaxwrap", "chex", "flax", "jax", "numpy", *sys.stdlib_module_names}
 
 PACKAGE = pathlib.Path(jaxwrap.__file__).parent

@@ -11,14 +11,15 @@ from gymnasium.vector.utils import batch_space
 
 from jaxwrap.clients.gymnasium_spaces import to_gymnasium_space, to_host, to_numpy
 from jaxwrap.clients.host_transform import HostTransform
+from jaxwrap.clients.rewards import require_one_reward
 from jaxwrap.core.env import Action, State, TimeStep
-from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import Settings
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.tuning import tuned_values
-from jaxwrap.spaces import Leaf, Space
+from jaxwrap.run.rendering import render
+from jaxwrap.spaces import Space
 from jaxwrap.stages.normalized import statistics as statistics_of
 
 
@@ -30,10 +31,18 @@ class _Driver:
     last: TimeStep
 
     def __init__(self, pipeline: Pipeline, statistics: Mapping | None):
-        _require_one_reward(pipeline.spec)
+        require_one_reward(pipeline.spec, "Gymnasium")
         self.pipeline, self.statistics = pipeline, statistics
         self.observation_space = to_gymnasium_space(pipeline.spec.observation)
         self.action_space = to_gymnasium_space(pipeline.spec.action)
+        self.render_mode = "rgb_array" if pipeline.can_render else None
+        modes = [self.render_mode] if self.render_mode else []
+        self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": 30}
+
+    def _frames(self) -> np.ndarray:
+        if self.state is None:
+            raise gymnasium.error.ResetNeeded("call reset before render")
+        return render(self.pipeline, self.state)
 
     def _reset(self, options: dict | None) -> TimeStep:
         if options:
@@ -69,6 +78,9 @@ class GymnasiumEnv(_Driver, gymnasium.Env):
     def step(self, action: Action) -> tuple[Any, float, bool, bool, dict]:
         return _five(self.observation_space, self._step(action), {})
 
+    def render(self) -> np.ndarray:
+        return self._frames()
+
 
 class GymnasiumVectorEnv(_Driver, VectorEnv):
     """What `to_gymnasium` returns for a batch."""
@@ -78,7 +90,7 @@ class GymnasiumVectorEnv(_Driver, VectorEnv):
             raise ValueError("a VectorEnv resets itself; remove autoreset=False from vectorize")
         super().__init__(pipeline, statistics)
         (self.num_envs,) = pipeline.batch_shape
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
         self.single_observation_space = self.observation_space
         self.single_action_space = self.action_space
         self.observation_space = batch_space(self.observation_space, self.num_envs)
@@ -116,6 +128,9 @@ class GymnasiumVectorEnv(_Driver, VectorEnv):
         observation = to_numpy(self.observation_space, step.observation)
         return observation, reward, terminated, truncated, info
 
+    def render(self) -> tuple[np.ndarray, ...]:
+        return tuple(self._frames())
+
 
 class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     """What `wrap_gymnasium` returns."""
@@ -138,7 +153,7 @@ class TransformWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs)
         except KeyError as error:
             error.add_note("To read an entry of info, declare it, as in info={'lives': jw.Box()}.")
             raise
-        _require_one_reward(self._transform.outer)
+        require_one_reward(self._transform.outer, "Gymnasium")
         self.observation_space, self.action_space = self._transform.agent_spaces(env)
         # A generator of its own leaves the env's draws as they were.
         self._rng = np.random.default_rng()
@@ -180,11 +195,3 @@ def _masked(info: Mapping, mask: np.ndarray) -> dict:
 
 def _row(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda x: x[index], tree)
-
-
-def _require_one_reward(spec: Spec) -> None:
-    if not isinstance(spec.reward, Leaf) or spec.reward.shape:
-        raise ValueError(
-            f"Gymnasium needs one number as the reward, not {spec.reward}; "
-            "reduce it with jw.map_reward"
-        )

@@ -10,6 +10,7 @@ from gymnax.environments import environment, spaces
 
 from jaxwrap.clients.gymnasium_spaces import translate
 from jaxwrap.core.env import Action, Params, State
+from jaxwrap.core.model import has_model
 from jaxwrap.core.spec import StepLimit
 from jaxwrap.envs.limits import NEVER, episode_length
 from jaxwrap.pipeline.pipeline import Pipeline
@@ -23,7 +24,10 @@ _LENGTH = "max_steps_in_episode"
 # gymnax's vector wrapper assigns `step` and `reset` on a copy of the env.
 @jax.tree_util.register_pytree_with_keys_class
 class GymnaxParams:
-    """The innermost env's params, but with the episode length that the agent sees."""
+    """The innermost env's params, but with the episode length that the agent sees.
+
+    `inner` is `None` for an env's own physics model, which so stays a constant, and hashable.
+    """
 
     def __init__(self, inner: Params, env: Pipeline):
         self.inner, self.env = inner, env
@@ -44,9 +48,12 @@ class GymnaxParams:
             changes = self._changes_for_length(changes.pop(_LENGTH)) | changes
         if not changes:
             return self
-        if self.inner is None:
+        if (params := self._given()) is None:
             raise ValueError(f"this env has no params; give {list(changes)} to jw.make instead")
-        return type(self)(with_changes(self.inner, changes), self.env)
+        return type(self)(with_changes(params, changes), self.env)
+
+    def _given(self) -> Params:
+        return self.env.default_params if self.inner is None else self.inner
 
     def _step_limit(self) -> StepLimit:
         return self.env.spec.step_limit or StepLimit()
@@ -73,9 +80,11 @@ class GymnaxParams:
         return {name: jnp.where(is_own, getattr(self.inner, name), frames)}
 
     def __getattr__(self, name: str) -> Any:
-        if name == "inner" or name.startswith("_"):  # copy and pickle ask before `inner` is set
+        if name in ("inner", "env") or name.startswith(
+            "_"
+        ):  # copy and pickle ask before they are set
             raise AttributeError(name)
-        return getattr(self.inner, name)
+        return getattr(self._given(), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("inner", "env"):
@@ -116,7 +125,7 @@ class GymnaxEnv(environment.Environment):
 
     @property
     def default_params(self) -> GymnaxParams:
-        return GymnaxParams(self.env.default_params, self.env)
+        return GymnaxParams(None if has_model(self.env) else self.env.default_params, self.env)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Any, State]:
         state, step = self.env.reset(key, _inner(params))

@@ -7,11 +7,13 @@ from jaxwrap.core.env import Env
 from jaxwrap.core.errors import blame
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Space
 from jaxwrap.stages.autoreset import autoreset
 from jaxwrap.suites.common import require
 
 if TYPE_CHECKING:
+    import brax.envs
     import gymnasium
     from gymnax.environments.environment import Environment
 
@@ -29,13 +31,38 @@ def to_gymnax(env: Env, legacy: bool = False) -> "Environment":
     """
     from jaxwrap.clients.as_gymnax import GymnaxEnv
 
+    with blame("to_gymnax"):
+        return GymnaxEnv(_one_that_resets(env), legacy)
+
+
+def to_brax(env: Env) -> "brax.envs.Env":
+    """An env for `brax.training`, to be given with `wrap_env=False`.
+
+    It has an env for each key that `reset` gets, and every episode has a fresh start.
+
+    Args:
+        env: One environment, whose action is an array of floats and whose reward is a number.
+
+    >>> env = jw.to_brax(jw.pipe(jw.make("Pendulum-v1"), jw.rescale_action(), jw.time_limit(1)))
+    >>> state = env.step(env.reset(jax.random.split(key, 2)), jnp.zeros((2, 1)))
+    >>> state.obs.shape, state.info["truncation"].tolist()
+    ((2, 3), [1.0, 1.0])
+    """
+    require("brax.envs", "brax")
+    from jaxwrap.clients.as_brax import BraxEnv
+
+    with blame("to_brax"):
+        return BraxEnv(_one_that_resets(env))
+
+
+def _one_that_resets(env: Env) -> Pipeline:
     env = pipe(env)
     if env.num_envs is not None:
         raise ValueError(
-            "to_gymnax: the trainer does the batching, so leave out vectorize and the running "
+            "the trainer does the batching, so leave out vectorize and the running "
             "statistics after it; for fixed ones, use jw.as_transform(pipeline, statistics)"
         )
-    return GymnaxEnv(env if env.autoresets else pipe(env, autoreset()), legacy)
+    return env if env.autoresets else pipe(env, autoreset())
 
 
 def to_gymnasium(
@@ -43,7 +70,8 @@ def to_gymnasium(
 ) -> "gymnasium.Env | gymnasium.vector.VectorEnv":
     """A `gymnasium.Env`, or for a batch a `VectorEnv` that resets in the same step.
 
-    The running statistics start from `statistics`, and go on across resets.
+    The running statistics start from `statistics`, and go on across resets. Where the env has a
+    renderer, the `render_mode` is `"rgb_array"`.
 
     >>> env = jw.to_gymnasium(jw.make("CartPole-v1"))
     >>> observation, info = env.reset(seed=0)

@@ -1,5 +1,6 @@
 """What an environment is."""
 
+from collections.abc import Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import chex
@@ -83,6 +84,8 @@ class Env(Generic[StateT]):
 
     spec: Spec
     default_params: Params = None
+    model_type: type | None = None
+    """The params' class, if they are a physics model. `randomize` stores only what it changes."""
     num_envs: int | None = None
     batch_axes: tuple[str, ...] = ()
     """The mesh axes that the batch is sharded over."""
@@ -138,3 +141,18 @@ class Env(Generic[StateT]):
     def unwrap(self, state: StateT) -> State:
         """The innermost environment's state."""
         return state
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        """One innermost state as a uint8 image, `(height, width, 3)`. It need not be jittable."""
+        raise NotImplementedError(
+            f"{type(self).__name__} has no renderer. Define render(self, state) on the env or on "
+            "a jw.Wrapper; or, if it observes an image, use jw.gif(trajectory)"
+        )
+
+    def render_all(self, states: Sequence[State], **options: Any) -> Sequence[chex.Array]:
+        """`render` of each state. Override it where a renderer is slow to set up."""
+        return [self.render(state, **options) for state in states]
+
+    @property
+    def can_render(self) -> bool:
+        return type(self).render is not Env.render

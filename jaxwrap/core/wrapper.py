@@ -10,7 +10,15 @@ import jax.numpy as jnp
 from jaxwrap._compiler.tracing import abstract, abstract_key, enclosing_traces
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 
-INHERITED = ("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings")
+INHERITED = (
+    "spec",
+    "default_params",
+    "model_type",
+    "num_envs",
+    "batch_axes",
+    "autoresets",
+    "action_meanings",
+)
 """What an env that wraps another takes over from it."""
 
 
@@ -64,6 +72,13 @@ class Wrapper(Env):
 
     def unwrap(self, state: State) -> State:
         return self.env.unwrap(state)
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        return self.env.render(state, **options)
+
+    @property
+    def can_render(self) -> bool:
+        return type(self).render is not Wrapper.render or self.env.can_render
 
     def around(self, env: Env) -> Self:
         """A copy of this wrapper with another env inside."""

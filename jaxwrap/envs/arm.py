@@ -86,6 +86,11 @@ class PlanarArm(Env):
         truncated = state.time >= params.max_steps_in_episode
         return state, TimeStep(self._observe(state), reward, truncated=truncated)
 
+    def render(self, state: ArmState, height: int = 256, width: int = 256) -> jax.Array:  # type: ignore[override]
+        options.whole("height and width", min(height, width))
+        options.whole("height and width", max(height, width), most=2**13)
+        return _render_compiled(state, height, width)
+
     def _observe(self, state: ArmState) -> dict:
         joints = {"position": state.position, "velocity": state.velocity}
         observation = {"joints": joints, "goal": state.goal}
@@ -121,3 +126,6 @@ def _render(state: ArmState, height: int, width: int) -> jax.Array:
     for name, covered in shapes.items():
         image = jnp.where(covered[..., None], np.array([[_COLOURS[name]]], np.uint8), image)
     return image
+
+
+_render_compiled = jax.jit(_render, static_argnums=(1, 2))

@@ -3,17 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Hashable
-from typing import Self
+from typing import Any, Self
 
 import chex
 import jax
 
 from jaxwrap._compiler.structure import structure
 from jaxwrap._compiler.tracing import abstract, abstract_key
-from jaxwrap.core.env import Action, Env, Params
+from jaxwrap.core.env import Action, Env, Params, State
 from jaxwrap.core.recipe import HasRecipe, Recipe, SameObject
 from jaxwrap.core.stage import Stage, StageContext
-from jaxwrap.core.wrapper import INHERITED
+from jaxwrap.core.wrapper import INHERITED, Wrapper
 from jaxwrap.pipeline.state import PipelineState
 from jaxwrap.pipeline.typed_env import TypedEnv
 from jaxwrap.spaces.table import Description, Row, lines_of
@@ -66,6 +66,25 @@ class Links(HasRecipe, Env[PipelineState]):
         bare, *links = self.lineage()
         shown = [(repr(stage), link) for stage, link in zip(self.stages, links) if stage.shown]
         return [(self.name, bare), *shown]
+
+    @property
+    def renderer(self) -> Env:
+        """The outermost env or wrapper that has a `render` of its own, or else the innermost."""
+        for env in self.runner, self.innermost:
+            while isinstance(env, Wrapper) and type(env).render is Wrapper.render:
+                env = env.env
+            if (found := env.renderer if isinstance(env, Links) else env).can_render:
+                break
+        return found
+
+    @property
+    def can_render(self) -> bool:
+        return self.renderer.can_render
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        """One env's image, from its innermost state or from this pipeline's."""
+        state = self.unwrap(state) if isinstance(state, PipelineState) else state
+        return self.renderer.render(state, **options)
 
     def table(self) -> Description:
         rows: list[Row] = []

@@ -1,4 +1,4 @@
-"""An image field as an animation."""
+"""Frames, or an image field, as an animation."""
 
 import base64
 import dataclasses
@@ -6,9 +6,11 @@ import io
 import os
 import pathlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxwrap.core.errors import blame
 from jaxwrap.plot.frames import as_rgb, black_and_white, one_env, space_of_steps
@@ -34,8 +36,17 @@ class Gif:
         return f'<img src="{source}" alt="a rollout" style="{_STYLE}">'
 
 
-def gif(trajectory: Trajectory, field: Fields = None, *, env: int = 0, fps: float = 20) -> Gif:
-    """One env's images as a GIF. Several fields go side by side; the default is the first.
+def gif(
+    trajectory: Trajectory | ArrayLike, field: Fields = None, *, env: int = 0, fps: float = 20
+) -> Gif:
+    """One env's images as a GIF.
+
+    Args:
+        trajectory: A trajectory that observes images, or frames as from `jw.render`: of shape
+            `(steps, height, width, 3)`, or `(steps, envs, height, width, 3)`.
+        field: A trajectory's image fields, which go side by side; by default the first.
+        env: Which env of a batch.
+        fps: Frames a second, up to 50.
 
     >>> arm = jw.pipe(jw.make("PlanarArm"), jw.autoreset())
     >>> jw.gif(jw.rollout(arm, None, key, *arm.reset(key), 10)[1]).data[:3]
@@ -45,16 +56,39 @@ def gif(trajectory: Trajectory, field: Fields = None, *, env: int = 0, fps: floa
     with blame("gif"):
         if not 0 < fps <= 50:  # browsers slow a faster GIF down to 10
             raise ValueError(f"fps must be above 0 and at most 50, got {fps}")
-        observation = one_env(trajectory, env).observation
-        if observation is None:
-            raise ValueError('the trajectory has no "observation"; add it to rollout\'s keep')
-        chosen = resolve(space_of_steps(observation), field, IMAGE)
-    leaves = jax.tree.leaves(observation)
-    films = [leaves[each.position] for each in (chosen[:1] if field is None else chosen)]
-    first, *rest = (pillow.fromarray(_side_by_side(row)) for row in zip(*map(_in_rgb, films)))
+        is_frames = isinstance(trajectory, np.ndarray | jax.Array | list)
+        frames = (_rendered if is_frames else _observed)(trajectory, field, env)
+    first, *rest = map(pillow.fromarray, frames)
     file = io.BytesIO()
     first.save(file, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
     return Gif(file.getvalue())
+
+
+def _rendered(given: Any, field: Fields, env: int) -> Iterator[np.ndarray]:
+    if field is not None:
+        raise ValueError(f"frames have no fields; leave out {field!r}")
+    frames = np.asarray(given)
+    if frames.ndim not in (4, 5) or frames.shape[-1] != 3 or not frames.size:
+        raise ValueError(
+            f"frames have shape (steps, height, width, 3), not {frames.shape}; "
+            "take them from jw.render(env, trajectory.state), or pass the trajectory"
+        )
+    steps = one_env(Trajectory(frames, done=np.zeros(frames.shape[:-3], bool)), env).observation
+    return iter(steps) if steps.dtype == np.uint8 else _in_rgb(steps)
+
+
+def _observed(trajectory: Any, field: Fields, env: int) -> Iterator[np.ndarray]:
+    observation = one_env(trajectory, env).observation
+    if observation is None:
+        raise ValueError('the trajectory has no "observation"; add it to rollout\'s keep')
+    try:
+        chosen = resolve(space_of_steps(observation), field, IMAGE)
+    except ValueError as error:
+        error.add_note("To watch an env that observes no image, give gif the frames of jw.render.")
+        raise
+    leaves = jax.tree.leaves(observation)
+    films = [leaves[each.position] for each in (chosen[:1] if field is None else chosen)]
+    return map(_side_by_side, zip(*map(_in_rgb, films)))
 
 
 def _in_rgb(frames: np.ndarray) -> Iterator[np.ndarray]:

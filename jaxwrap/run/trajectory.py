@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxwrap.run.data_table import data_table
+from jaxwrap.spaces.table import Description
 from jaxwrap.transforms.episode import TOTALS_COMPLETE
 
 
@@ -15,8 +17,10 @@ class Trajectory(struct.PyTreeNode):
 
     `next_observation` is what `action` led to, and never the start of another episode.
 
-    >>> jw.Trajectory(observation=jnp.zeros((8, 4)), done=jnp.zeros(8, bool)).reward is None
-    True
+    >>> jw.Trajectory(observation=jnp.zeros((8, 4)), done=jnp.zeros(8, bool))
+    Trajectory
+        observation  float32[8, 4]  0 to 0
+        done         bool[8]        0 true
     """
 
     observation: Any = None
@@ -30,6 +34,15 @@ class Trajectory(struct.PyTreeNode):
     extras: Any = None
     state: Any = None
     """The innermost env's, before the action."""
+
+    def table(self) -> Description:
+        return data_table("Trajectory", {name: getattr(self, name) for name in FIELDS})
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
 
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Trajectory))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxwrap._compiler.pinned import Pinned
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.model import fitted_model, has_model
 from jaxwrap.core.settled import strong
 from jaxwrap.core.stage import Settings, Stage, StageContext, require_new_games, require_single
 from jaxwrap.core.wrapper import Layer, Stateful
@@ -19,6 +20,7 @@ from jaxwrap.spaces import infer
 from jaxwrap.spaces.paths import beside, insert, split_path
 from jaxwrap.spaces.sampling import is_key
 from jaxwrap.stages.base import CallableStage
+from jaxwrap.stages.model_changes import ModelChanges
 
 
 @builtin
@@ -26,6 +28,8 @@ def randomize(
     fn: Callable[[chex.PRNGKey, Params], Params], into: str | None = None
 ) -> CallableStage:
     """Give each episode of each environment its own params.
+
+    Of a Brax or Playground model, only the arrays that `fn` makes are stored for each env.
 
     Args:
         fn: `fn(key, params)` returns the episode's params. With `into`, `(params, shown)`.
@@ -71,16 +75,27 @@ class _Draw:
     def __init__(self, fn: Callable, into: list[str] | None, env: Env):
         self.spec, self.into, defaults = env.spec, into, env.default_params
 
-        def draw(key: chex.PRNGKey, params: Params) -> Any:
-            result = fn(key, defaults if params is None else params)
+        def checked(key: chex.PRNGKey, params: Params) -> Any:
+            result = fn(key, params)
             if into and not (type(result) is tuple and len(result) == 2):
                 raise ValueError("with into=, fn(key, params) must return (params, shown)")
-            if (drawn := self.params_in(result)) is None:
+            if self.params_in(result) is None:
                 raise ValueError("fn(key, params) must return the new params")
+            return result
+
+        self.changes = None
+        if has_model(env):
+            self.changes = ModelChanges(lambda *args: self.params_in(checked(*args)), defaults)
+
+        def draw(key: chex.PRNGKey, params: Params) -> Any:
+            result = checked(key, self._given(defaults, params))
+            drawn = self.params_in(result)
             if params is None and (limit := env.spec.step_limit) and limit.param:
                 frames = getattr(drawn, limit.param, None)
                 is_drawn = isinstance(frames, jax.core.Tracer)
                 self.spec = env.spec.replace(max_steps=limit.steps(None if is_drawn else frames))
+            if self.changes:
+                result = (self.changes.of(drawn), result[1]) if into else self.changes.of(drawn)
             return jax.tree.map(lambda x: x if is_key(x) else strong(x, jnp.result_type(x)), result)
 
         self.pinned = Pinned(draw, "randomize's function")
@@ -90,8 +105,17 @@ class _Draw:
             if into:
                 self.spec = self.showing(self.spec, (None, infer(result[1])))
 
+    def _given(self, defaults: Params, params: Params) -> Params:
+        if params is None:
+            return defaults
+        return fitted_model(defaults, params) if self.changes else params
+
     def params_in(self, result: Any) -> Params:
         return result[0] if self.into else result
+
+    def episode_params(self, stored: Any, params: Params) -> Params:
+        drawn = self.params_in(stored)
+        return self.changes.applied(drawn, params) if self.changes else drawn
 
     def showing(self, target: Any, result: Any) -> Any:
         """A step or a spec, with what is to be shown of a draw."""
@@ -111,15 +135,17 @@ class Randomized(Stateful):
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
         drawn = self.draw.pinned(self.own_key(key), params)
-        return self._under(drawn, self.env.reset, key)
+        return self._under(drawn, params, self.env.reset, key)
 
     def step(
         self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
     ) -> tuple[Layer, TimeStep]:
-        return self._under(state.memory, self.env.step, key, state.inner, action)
+        return self._under(state.memory, params, self.env.step, key, state.inner, action)
 
-    def _under(self, drawn: Any, method: Callable, *args: State) -> tuple[Layer, TimeStep]:
-        inner, step = method(*args, self.draw.params_in(drawn))
+    def _under(
+        self, drawn: Any, params: Params, method: Callable, *args: State
+    ) -> tuple[Layer, TimeStep]:
+        inner, step = method(*args, self.draw.episode_params(drawn, params))
         return Layer(inner, drawn), self.draw.showing(step, drawn)
 
 
@@ -129,4 +155,4 @@ class _SameDraw(Randomized):
     def restart(
         self, key: chex.PRNGKey, ended: Layer, params: Params = None
     ) -> tuple[Layer, TimeStep]:
-        return self._under(ended.memory, self.env.restart, key, ended.inner)
+        return self._under(ended.memory, params, self.env.restart, key, ended.inner)

@@ -1,9 +1,12 @@
 """Craftax environments, in."""
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import chex
+import jax
 import jax.numpy as jnp
 
 from jaxwrap.core.env import Action, Params, State, TimeStep
@@ -75,3 +78,20 @@ class Craftax(Gymnax):
         if "discount" in info:  # Craftax's is 0 at a time-out too
             info = info | {"discount": jnp.where(truncated & ~terminated, 1, info["discount"])}
         return state, TimeStep(observation, reward, terminated, truncated, info)
+
+    @property
+    def can_render(self) -> bool:
+        return True
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        classic = require("craftax.craftax_classic.envs.craftax_state", "craftax")
+        game = "craftax_classic" if isinstance(state, classic.EnvState) else "craftax"
+        return _renderer(game, **options)(state).astype(jnp.uint8)
+
+
+@functools.cache
+def _renderer(game: str, block_pixel_size: int = 16) -> Callable[[State], jax.Array]:
+    renderer = require(f"craftax.{game}.renderer", "craftax")
+    if block_pixel_size not in (sizes := list(renderer.load_all_textures())):
+        raise ValueError(f"block_pixel_size must be one of {sizes}, got {block_pixel_size}")
+    return jax.jit(renderer.make_craftax_pixel_renderer(block_pixel_size))

@@ -16,6 +16,8 @@ from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, Discrete, Space
 from jaxwrap.suites.common import emitted_space, require_known, require_raw_step, with_changes
+from jaxwrap.suites.drawing import no_renderer
+from jaxwrap.suites.gymnax_frames import gymnax_renderer
 
 if TYPE_CHECKING:
     from gymnax.environments.environment import Environment
@@ -127,6 +129,16 @@ class Gymnax(Env):
         observation, state, reward, terminated, info = self.env.step_env(key, state, action, params)
         truncated = self.env.is_truncated(state, params)
         return state, TimeStep(observation, reward, terminated, truncated, info)
+
+    @property
+    def can_render(self) -> bool:
+        return gymnax_renderer(self.env) is not None
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        if (draw := gymnax_renderer(self.env)) is None:
+            raise no_renderer("gymnax", self.env)
+        params = with_changes(self.default_params, options.pop("params", None))
+        return draw(self.env, state, params, **options)
 
 
 class DeepSea(Gymnax):

@@ -30,7 +30,9 @@ from jaxwrap.suites.common import (
     require_raw_step,
     without_time_limit,
 )
+from jaxwrap.suites.drawing import no_renderer
 from jaxwrap.suites.gymnax import from_gymnax_space
+from jaxwrap.suites.jaxmarl_frames import jaxmarl_renderer
 
 if TYPE_CHECKING:
     from jaxmarl.environments import MultiAgentEnv
@@ -111,6 +113,15 @@ class JaxMARL(Env):
         observation, reward = self._observe(observation, after), self._by_agent(reward)
         info = info | agent_ends(each, done)
         return after, TimeStep(observation, reward, terminated, done & ~terminated, info)
+
+    @property
+    def can_render(self) -> bool:
+        return jaxmarl_renderer(self.env, self.suite) is not None
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        if (draw := jaxmarl_renderer(self.env, self.suite)) is None:
+            raise no_renderer("JaxMARL", self.env)
+        return draw(self.env, state, **options)
 
     def _limit(self) -> int | None:
         """The longest episode, for the envs whose way of counting is known."""

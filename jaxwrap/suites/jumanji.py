@@ -24,6 +24,7 @@ from jaxwrap.suites.common import (
     require_raw,
     without_time_limit,
 )
+from jaxwrap.suites.drawing import figure_pixels
 
 if TYPE_CHECKING:
     import jumanji
@@ -146,3 +147,6 @@ class Jumanji(Env):
         info = dict(step.extras or {}) | (agent_ends(each, step.last()) if each.ndim else {})
         truncated = step.last() & ~terminated
         return after, TimeStep(step.observation, step.reward, terminated, truncated, info)
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        return figure_pixels(lambda: self.env.render(state), **({"dpi": 50} | options))

@@ -84,3 +84,6 @@ class Navix(Env):
         terminated = state.is_termination()
         truncated = state.is_truncation() | (state.t >= self.env.max_steps)
         return state, TimeStep(state.observation, state.reward, terminated, truncated, state.info)
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        return jax.jit(require("navix", "navix").observations.rgb)(state.state, **options)

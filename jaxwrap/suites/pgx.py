@@ -21,6 +21,7 @@ from jaxwrap.suites.common import (
     require,
     require_known,
 )
+from jaxwrap.suites.drawing import svg_pixels
 
 if TYPE_CHECKING:
     import pgx
@@ -80,6 +81,9 @@ class Pgx(Env):
             return state, step.replace(reward=state.rewards[0])
         each = jnp.broadcast_to(terminated, state.rewards.shape)
         return state, step.replace(info=agent_ends(each, step.done))
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        return svg_pixels(state.to_svg(**options))
 
     def _observe(self, state: State) -> dict[str, Any]:
         observation = {"observation": state.observation, "action_mask": state.legal_action_mask}

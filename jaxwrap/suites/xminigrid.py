@@ -64,3 +64,8 @@ class XMiniGrid(Env):
         terminated = state.last() & (state.discount == 0)
         truncated = (state.last() & ~terminated) | (state.state.step_num >= params.max_steps)
         return state, TimeStep(state.observation, state.reward, terminated, truncated)
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        return self.env.render(
+            self.default_params.replace(render_mode="rgb_array"), state, **options
+        )
