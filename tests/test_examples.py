@@ -1,13 +1,17 @@
 """Each example runs for a few steps, and its figures are what its task allows."""
 
+import os
+import pathlib
 import re
 import runpy
+import subprocess
 import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxwrap as jw
 from examples import craftax, level_replay, mappo, memory, sweep
@@ -52,7 +56,9 @@ def shrink(monkeypatch, example, num_envs):
     monkeypatch.setattr(example, "CONFIG", config)
 
 
-@pytest.mark.parametrize("name", ["sweep", "memory", "craftax", "mappo", "level_replay"])
+@pytest.mark.parametrize(
+    "name", ["sweep", "memory", "craftax", "mappo", "level_replay", "sim_to_real"]
+)
 def test_each_has_a_command_line(name, command, capsys):
     with pytest.raises(SystemExit, match="0"):
         command(name, "--help")
@@ -128,3 +134,20 @@ def test_a_level_is_scored_by_its_finished_episodes():
     steps = jw.Trajectory(done=jnp.array([[True, True, False]]), info=info)
     scores = level_replay.rescore(jnp.full(8, 0.5), steps)
     np.testing.assert_allclose(scores, [5 / 11, 6 / 11] + [0.5] * 6, rtol=1e-6)
+
+
+def test_braxs_ppo_trains_and_the_run_ends_with_a_gif(tmp_path):
+    """In a process of its own, since MuJoCo chooses how to draw when it is imported."""
+    settings = {"MUJOCO_GL": "egl", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    program = (
+        "from examples import sim_to_real as example; example.NUM_ENVS, example.EPISODE = 8, 8;"
+        f"example.main(updates=1, seed=0, gif={str(tmp_path / 'run.gif')!r})"
+    )
+    root = pathlib.Path(__file__).parent.parent
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=root, env=os.environ | settings, capture_output=True
+    )
+    assert result.returncode == 0, result.stderr.decode()
+    scores = dict(re.findall(r"^step (\d+) +(\S+)$", result.stdout.decode(), re.MULTILINE))
+    assert list(scores) == ["0", "256"] and all(8 < float(x) <= 16 for x in scores.values())
+    assert Image.open(tmp_path / "run.gif").n_frames == 2

@@ -66,7 +66,9 @@ def test_a_wrapper_may_draw_or_draw_over(key):
             return np.full((1, 1, 4), 7, np.uint8)
 
     def opaque(inner):
-        return type("Opaque", (jw.Env,), {k: getattr(inner, k) for k in ("spec", "reset", "step")})()
+        return type(
+            "Opaque", (jw.Env,), {k: getattr(inner, k) for k in ("spec", "reset", "step")}
+        )()
 
     state = Dot().reset(key)[0]
     inverted = jw.pipe(Dot(), Inverted, jw.time_limit(2), jw.vectorize(2))
@@ -86,7 +88,9 @@ def test_what_cannot_be_drawn_is_refused(arm, key, monkeypatch):
     with pytest.raises(ValueError, match="no states"):
         jw.render(env, jax.tree.map(lambda x: x[:0], trajectory.state))
     with pytest.raises(ValueError, match="one uint8 image"):
-        jw.render(type("Floats", (Dot,), {"render": lambda *_: np.ones((2, 2))})(), Dot().reset(key)[0])
+        jw.render(
+            type("Floats", (Dot,), {"render": lambda *_: np.ones((2, 2))})(), Dot().reset(key)[0]
+        )
     monkeypatch.setattr(rendering, "MOST_BYTES", 10**6)
     with pytest.raises(ValueError, match=r"10 frames would take .* pick one env"):
         jw.render(env, trajectory.state)
@@ -97,7 +101,9 @@ def test_a_gif_takes_frames(arm):
     frames = jw.render(env, trajectory.state, height=24, width=32)
     expected = jw.gif(trajectory, env=1)
     assert jw.gif(frames, env=1) == jw.gif(frames[:, 1]) == jw.gif(list(frames[:, 1])) == expected
-    np.testing.assert_array_equal(Image.open(io.BytesIO(expected.data)).convert("RGB"), frames[0, 1])
+    np.testing.assert_array_equal(
+        Image.open(io.BytesIO(expected.data)).convert("RGB"), frames[0, 1]
+    )
     with pytest.raises(ValueError, match=r"frames have shape .* not \(24, 32, 3\)"):
         jw.gif(frames[0, 0])
 

@@ -43,7 +43,11 @@ def new_axes() -> Any:
 
 def svg_pixels(svg: str) -> np.ndarray:
     resvg = require("resvg_py", "plot")
-    return _pixels(io.BytesIO(resvg.svg_to_bytes(svg_string=svg, background="white", dpi=96)))
+    # Text in a font that the machine lacks falls back to the serif family, or else vanishes.
+    font = "DejaVu Sans"
+    file = require("matplotlib.font_manager", "plot").findfont(font)
+    fonts = {"font_files": [str(file)], "serif_family": font}
+    return _pixels(io.BytesIO(resvg.svg_to_bytes(svg, background="white", dpi=96, **fonts)))
 
 
 def _pixels(file: io.BytesIO) -> np.ndarray:

@@ -63,7 +63,9 @@ def assert_as_in_the_suite(env, fields, randomizer, key):
     usual = {path: functools.reduce(getattr, path.split("."), model) for path in fields}
 
     def changes(scales):
-        return {path: usual[path] * scale + more for (path, more), scale in zip(fields.items(), scales)}
+        return {
+            path: usual[path] * scale + more for (path, more), scale in zip(fields.items(), scales)
+        }
 
     def draw(key, model):
         scales = jax.random.uniform(key, (2,), minval=0.5, maxval=2)
@@ -102,7 +104,7 @@ def test_mass_and_damping_give_what_braxs_randomisation_does(env, own, key):
     assert own.sys is model
 
 
-def test_mass_and_friction_give_what_playgrounds_randomisation_does(key):
+def test_mass_and_damping_give_what_playgrounds_randomisation_does(key):
     own = registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
     randomizer = functools.partial(wrapper.BraxDomainRandomizationVmapWrapper, own)
     env, model = jw.from_playground(own), own.mjx_model
@@ -201,6 +203,19 @@ def test_gymnax_params_stay_hashable_and_can_be_changed(probe, key):
 def test_a_bad_draw_is_refused(probe, draw, message):
     with pytest.raises((TypeError, ValueError), match=f"randomize.*{message}"):
         jw.pipe(probe, jw.randomize(draw))
+
+
+def test_a_randomiser_written_for_the_suites_can_be_reused(probe, key):
+    def domain_randomize(model, keys):
+        axes = jax.tree.map(lambda _: None, model).replace(gravity=0)
+        return model.replace(gravity=jax.vmap(lambda k: jax.random.normal(k, (3,)))(keys)), axes
+
+    def draw(key, model):
+        models, axes = domain_randomize(model, key[None])
+        return jax.tree.map(lambda x, axis: x if axis is None else x[0], models, axes)
+
+    state, step = jw.pipe(probe, jw.randomize(draw)).reset(key)
+    assert list(state.layers.memory) == ["gravity"] and len(np.unique(step.observation)) == 3
 
 
 def test_an_unknown_field_is_refused(own):
