@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from jaxwrap.clients.gymnasium_spaces import to_gymnasium_space, to_host, to_numpy
 from jaxwrap.clients.host_transform import HostTransform
 from jaxwrap.clients.rewards import require_one_reward
 from jaxwrap.core.env import Action, State, TimeStep
@@ -21,6 +20,7 @@ from jaxwrap.pipeline.tuning import tuned_values
 from jaxwrap.run.rendering import render
 from jaxwrap.spaces import Space
 from jaxwrap.stages.normalized import statistics as statistics_of
+from jaxwrap.suites.gymnasium_spaces import to_gymnasium_space, to_host, to_numpy
 
 
 class _Driver:

@@ -11,13 +11,8 @@ from jaxwrap._compiler.tracing import abstract, abstract_key, enclosing_traces
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 
 INHERITED = (
-    "spec",
-    "default_params",
-    "model_type",
-    "num_envs",
-    "batch_axes",
-    "autoresets",
-    "action_meanings",
+    *("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings"),
+    *("host_simulator", "model_type"),
 )
 """What an env that wraps another takes over from it."""
 
