@@ -1,10 +1,7 @@
 """Each example runs for a few steps, and its figures are what its task allows."""
 
-import os
-import pathlib
 import re
 import runpy
-import subprocess
 import sys
 
 import jax
@@ -14,7 +11,7 @@ import pytest
 from PIL import Image
 
 import jaxwrap as jw
-from examples import craftax, level_replay, mappo, memory, sweep
+from examples import craftax, level_replay, mappo, memory, sim_to_real, sweep
 
 
 @pytest.fixture(autouse=True)
@@ -136,18 +133,32 @@ def test_a_level_is_scored_by_its_finished_episodes():
     np.testing.assert_allclose(scores, [5 / 11, 6 / 11] + [0.5] * 6, rtol=1e-6)
 
 
-def test_braxs_ppo_trains_and_the_run_ends_with_a_gif(tmp_path):
-    """In a process of its own, since MuJoCo chooses how to draw when it is imported."""
-    settings = {"MUJOCO_GL": "egl", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    program = (
-        "from examples import sim_to_real as example; example.NUM_ENVS, example.EPISODE = 8, 8;"
-        f"example.main(updates=1, seed=0, gif={str(tmp_path / 'run.gif')!r})"
+def test_the_actor_of_sim_to_real_sees_sensors_and_its_critic_the_draw():
+    sizes = jw.to_brax(sim_to_real.build()).observation_size
+    assert sizes == {"state": (5 + 1,), "privileged_state": (5 + 4,)}
+
+
+def test_braxs_ppo_trains_and_the_run_ends_with_a_gif(monkeypatch, printed, tmp_path):
+    """On a pendulum, since MJX takes most of a minute to compile for the trainer."""
+
+    class Filmed(jw.Wrapper):
+        def render(self, state, camera):
+            return np.full((2, 2, 3), state.time, np.uint8)
+
+    def mass(key, params):
+        drawn = jax.random.uniform(key, (1,), minval=0.5, maxval=1.5)
+        return params.replace(m=drawn[0]), drawn
+
+    env = jw.pipe(
+        *(jw.make("Pendulum-v1"), Filmed, jw.time_limit(8), jw.delay_action((0, 2))),
+        jw.randomize(mass, "observation/privileged_state"),
+        jw.rename({"observation": "state"}),
     )
-    root = pathlib.Path(__file__).parent.parent
-    result = subprocess.run(
-        [sys.executable, "-c", program], cwd=root, env=os.environ | settings, capture_output=True
-    )
-    assert result.returncode == 0, result.stderr.decode()
-    scores = dict(re.findall(r"^step (\d+) +(\S+)$", result.stdout.decode(), re.MULTILINE))
-    assert list(scores) == ["0", "256"] and all(8 < float(x) <= 16 for x in scores.values())
-    assert Image.open(tmp_path / "run.gif").n_frames == 2
+    for name, value in {"NUM_ENVS": 8, "EPISODE": 8, "build": lambda: env}.items():
+        monkeypatch.setattr(sim_to_real, name, value)
+    monkeypatch.setattr(jax, "device_put_replicated", None, raising=False)  # to take it out again
+    sim_to_real.main(updates=1, seed=0, gif=tmp_path / "run.gif")
+    rows = printed()
+    assert list(rows) == ["step 0", "step 256"] and all(-130 < x < 0 for x in rows.values())
+    with Image.open(tmp_path / "run.gif") as film:
+        assert film.n_frames == 2

@@ -57,7 +57,7 @@ def test_craftax_is_drawn_as_its_pixel_observation():
 @pytest.mark.parametrize(
     "name",
     [
-        "Catch-bsuite",
+        "PointRobot-misc",
         "jumanji/Snake-v1",
         "jaxmarl/MPE_simple_v3",
         "jaxmarl/HeuristicEnemySMAX",
@@ -84,17 +84,25 @@ def test_an_env_with_no_picture_says_so():
 MUJOCO = """
 import jax, numpy as np, jaxwrap as jw
 from brax.io import image
+from mujoco_playground import registry
+
+def drawn(env):
+    state = jax.eval_shape(env.reset, jax.random.key(0))[0]
+    state = env.unwrap(jax.tree.map(lambda x: np.full(x.shape, 0.2, x.dtype), state))
+    return state, jw.render(env, state, height=48, width=64)
 
 env = jw.make("brax/inverted_pendulum", backend="spring")
-state = jax.eval_shape(env.reset, jax.random.key(0))[0]
-state = env.unwrap(jax.tree.map(lambda x: np.full(x.shape, 0.2, x.dtype), state))
-ours = jw.render(env, state, height=48, width=64)
+state, ours = drawn(env)
 theirs = image.render_array(env.default_params, state.pipeline_state, 48, 64)
 assert ours.any() and (ours == theirs).all()
+
+own = registry.load("PendulumSwingup", config_overrides={"impl": "jax"})
+state, ours = drawn(jw.from_playground(own))
+assert ours.any() and (ours == own.render(state, 48, 64)).all()
 """
 
 
-def test_brax_is_drawn_by_mujoco():
+def test_brax_and_playground_are_drawn_by_mujoco():
     """In a process of its own, since MuJoCo chooses how to draw when it is imported."""
     settings = os.environ | {"MUJOCO_GL": "egl", "JAX_NUMPY_RANK_PROMOTION": "allow"}
     result = subprocess.run([sys.executable, "-c", MUJOCO], env=settings, capture_output=True)
