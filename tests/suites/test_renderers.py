@@ -86,9 +86,12 @@ import jax, numpy as np, jaxwrap as jw
 from brax.io import image
 from mujoco_playground import registry
 
+def filled(x):
+    return jax.random.key(0) if jw.spaces.sampling.is_key(x) else np.full(x.shape, 0.2, x.dtype)
+
 def drawn(env):
     state = jax.eval_shape(env.reset, jax.random.key(0))[0]
-    state = env.unwrap(jax.tree.map(lambda x: np.full(x.shape, 0.2, x.dtype), state))
+    state = env.unwrap(jax.tree.map(filled, state))
     return state, jw.render(env, state, height=48, width=64)
 
 env = jw.make("brax/inverted_pendulum", backend="spring")
