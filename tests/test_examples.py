@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxwrap as jw
-from examples import craftax, lander, level_replay, mappo, memory, pqn, sweep
+from examples import craftax, lander, level_replay, mappo, memory, pqn, sim_to_real, sweep
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +54,7 @@ def shrink(monkeypatch, example, num_envs):
 
 
 @pytest.mark.parametrize(
-    "name", ["sweep", "memory", "craftax", "mappo", "level_replay", "lander", "pqn"]
+    "name", ["sweep", "memory", "craftax", "mappo", "level_replay", "sim_to_real", "lander", "pqn"]
 )
 def test_each_has_a_command_line(name, command, capsys):
     with pytest.raises(SystemExit, match="0"):
@@ -154,3 +155,34 @@ def test_a_level_is_scored_by_its_finished_episodes():
     steps = jw.Trajectory(done=jnp.array([[True, True, False]]), info=info)
     scores = level_replay.rescore(jnp.full(8, 0.5), steps)
     np.testing.assert_allclose(scores, [5 / 11, 6 / 11] + [0.5] * 6, rtol=1e-6)
+
+
+def test_the_actor_of_sim_to_real_sees_sensors_and_its_critic_the_draw():
+    sizes = jw.to_brax(sim_to_real.build()).observation_size
+    assert sizes == {"state": (5 + 1,), "privileged_state": (5 + 4,)}
+
+
+def test_braxs_ppo_trains_and_the_run_ends_with_a_gif(monkeypatch, printed, tmp_path):
+    """On a pendulum, since MJX takes most of a minute to compile for the trainer."""
+
+    class Filmed(jw.Wrapper):
+        def render(self, state, camera):
+            return np.full((2, 2, 3), state.time, np.uint8)
+
+    def mass(key, params):
+        drawn = jax.random.uniform(key, (1,), minval=0.5, maxval=1.5)
+        return params.replace(m=drawn[0]), drawn
+
+    env = jw.pipe(
+        *(jw.make("Pendulum-v1"), Filmed, jw.time_limit(8), jw.delay_action((0, 2))),
+        jw.randomize(mass, "observation/privileged_state"),
+        jw.rename({"observation": "state"}),
+    )
+    for name, value in {"NUM_ENVS": 8, "EPISODE": 8, "build": lambda: env}.items():
+        monkeypatch.setattr(sim_to_real, name, value)
+    monkeypatch.setattr(jax, "device_put_replicated", None, raising=False)  # to take it out again
+    sim_to_real.main(updates=1, seed=0, gif=tmp_path / "run.gif")
+    rows = printed()
+    assert list(rows) == ["step 0", "step 256"] and all(-130 < x < 0 for x in rows.values())
+    with Image.open(tmp_path / "run.gif") as film:
+        assert film.n_frames == 2

@@ -12,7 +12,7 @@ from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 
 INHERITED = (
     *("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings"),
-    "host_simulator",
+    *("host_simulator", "model_type"),
 )
 """What an env that wraps another takes over from it."""
 
@@ -67,6 +67,13 @@ class Wrapper(Env):
 
     def unwrap(self, state: State) -> State:
         return self.env.unwrap(state)
+
+    def render(self, state: State, **options: Any) -> chex.Array:
+        return self.env.render(state, **options)
+
+    @property
+    def can_render(self) -> bool:
+        return type(self).render is not Wrapper.render or self.env.can_render
 
     def around(self, env: Env) -> Self:
         """A copy of this wrapper with another env inside."""
