@@ -27,8 +27,8 @@ from jaxwrap.suites.simulators import atari
 # A saved state lacks the screen buffers, and whether a frame is half drawn. These games depend on
 # that, as `python -m benchmarks.atari_sweep` shows.
 IMPURE_GAMES = frozenset((
-    "AirRaid", "Amidar", "Koolaid", "Krull", "Qbert", "Tetris", "TicTacToe3D", "Trondead",
-    "VideoCheckers", "YarsRevenge",
+    "AirRaid", "Amidar", "Koolaid", "Krull", "MiniatureGolf", "Qbert", "Tetris", "TicTacToe3D",
+    "Trondead", "VideoCheckers", "YarsRevenge",
 ))  # fmt: skip
 
 
