@@ -1,13 +1,14 @@
 """Which inputs of a function each of its outputs comes from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 from jax.extend.core import Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxwrap._compiler.tracing import jaxpr_of
+from jaxwrap._compiler.structure import Constant, structure
+from jaxwrap._compiler.tracing import jaxpr_of, without_constants
 
 
 class Traced:
@@ -45,6 +46,15 @@ def reads(fn: Callable[..., Any], **inputs: Any) -> set[str]:
     """The names of the inputs that `fn`'s result depends on."""
     flags = Traced(lambda inputs: fn(**inputs), inputs).reads(lambda outputs: outputs)
     return {name for name, flag in flags.items() if any(jax.tree.leaves(flag))}
+
+
+def computation(fn: Callable[..., Any], *inputs: Any) -> Hashable:
+    """Equal for functions whose results come from the same operations, dead code aside."""
+    traced = jax.make_jaxpr(lambda *inputs: fn(*inputs))(*inputs)
+    jaxpr, count = without_constants(traced), len(traced.consts)
+    kept = [index >= count for index in range(len(jaxpr.invars))]
+    jaxpr, used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=kept)
+    return structure(jaxpr), tuple(Constant(x) for x, is_used in zip(traced.consts, used) if is_used)
 
 
 def _sources(jaxpr: Any) -> list[int | None]:

@@ -34,17 +34,6 @@ def fraction(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}")
 
 
-def interval(low: Any, high: Any, finite: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Two bounds as float64, where `None` is an open side."""
-    low = np.asarray(-np.inf if low is None else low, np.float64)
-    high = np.asarray(np.inf if high is None else high, np.float64)
-    if not np.all(low < high):
-        raise ValueError(f"low must be below high, got low={low} and high={high}")
-    if finite and not np.all(np.isfinite(low) & np.isfinite(high)):
-        raise ValueError(f"low and high must be finite, got low={low} and high={high}")
-    return low, high
-
-
 def one_flag(name: str, value: Any) -> jax.Array:
     """What a user's predicate returned, which must be one bool."""
     if jnp.shape(value):
@@ -52,10 +41,10 @@ def one_flag(name: str, value: Any) -> jax.Array:
     return jnp.asarray(value).astype(bool)
 
 
-def count(name: str, value: Any) -> None:
+def count(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> None:
     """A whole number that sets no shape, and so may be a tunable's value."""
     if not is_tuned(value):
-        whole(name, value)
+        whole(name, value, least, most)
     elif value.shape or value.dtype.kind not in "iu":
         raise ValueError(f"{name} must be one whole number, so give its tunable such a default")
 

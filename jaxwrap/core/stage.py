@@ -14,6 +14,7 @@ import numpy as np
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import NeedsSingleEnv, NeedsWholeGames
 from jaxwrap.core.recipe import HasRecipe, Immutable, Recipe, SameObject, fingerprint
+from jaxwrap.core.spec import Spec
 from jaxwrap.core.tunable import Tunable
 
 Product = TypeVar("Product")
@@ -61,10 +62,21 @@ class Settings(NamedTuple):
     """Whether a restart keeps the params that were drawn for the last episode."""
 
 
+class Chunk(NamedTuple):
+    """How a stage takes the agent's next several actions at once."""
+
+    size: int
+    execute: int
+    """The env's steps from one chunk to the next."""
+    spec_fn: Callable[[Spec], Spec]
+
+
 class Stage(HasRecipe):
     """One link of a pipeline. Implement it as a frozen dataclass with `eq=False, repr=False`."""
 
     is_altered = False
+    chunk: Chunk | None = None
+    """Set if the agent's action is a chunk of the inner env's."""
 
     def wrap(self, env: Env, context: StageContext) -> Env:
         """The env seen through this stage.

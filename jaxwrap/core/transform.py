@@ -36,6 +36,10 @@ class Transform(Stage):
         obs_fn: `obs_fn(spec, key, memory, step)` returns `(memory, step)`. It gets the inner
             spec, and `memory=None` when an episode starts.
         act_fn: `act_fn(spec, key, memory, action)` returns `(memory, action)`.
+        inverse_act_fn: Like `act_fn`, but from the env's action to the agent's, for recorded
+            actions. It leaves the memory as `act_fn` would.
+        deployed: For one that draws at random, the transform whose `obs_fn` and `act_fn` take
+            over in `jw.deployed`. With `jw.Transform()` it is gone, but for its `spec_fn`.
 
     >>> def velocity(spec, key, previous, step):
     ...     previous = step.observation if previous is None else previous
@@ -49,7 +53,37 @@ class Transform(Stage):
     obs_fn: ObsFn = pass_through
     act_fn: ActFn = pass_through
     _: dataclasses.KW_ONLY
+    inverse_act_fn: ActFn | None = None
     deployed: "Transform | None" = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.deployed, Transform | None):
+            raise TypeError(f"deployed must be a jw.Transform, got {self.deployed!r}")
+        if self.inverse_act_fn in (None, pass_through):
+            inverse = pass_through if self.act_fn is pass_through else None
+            object.__setattr__(self, "inverse_act_fn", inverse)
+
+    @property
+    def links(self) -> Sequence["Transform"]:
+        """The transforms that it is a chain of, innermost first."""
+        return (self,)
+
+    def as_deployed(self) -> "Transform":
+        """What it becomes for a policy in use. Its `spec_fn` refuses it if it would still draw."""
+        if (steady := self.deployed or self) is self and self.is_certain:
+            return self
+
+        def spec_fn(spec: Spec) -> Spec:
+            typed = TypedTransform((self.spec_fn, steady.obs_fn, steady.act_fn), spec)
+            if typed.draws():
+                raise ValueError(
+                    "it draws at random, and a deployed transform must not; say what it becomes "
+                    "with jw.Transform(..., deployed=), where jw.Transform() stands for nothing"
+                )
+            return typed.outer
+
+        functions = {name: getattr(steady, name) for name in ("obs_fn", "act_fn", "inverse_act_fn")}
+        return self.with_fields(spec_fn=spec_fn, deployed=None, **functions)
 
     def wrap(self, env: Env, context: StageContext) -> Env:
         build = functools.partial(TypedTransform, self, env.spec, pin=not self.is_certain)

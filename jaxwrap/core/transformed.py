@@ -1,14 +1,16 @@
 """A transform at work: checked against the spec that it runs on, and wrapped around an env."""
 
+import copy
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import chex
 import jax
 import jax.numpy as jnp
 
 from jaxwrap._compiler import tracing
-from jaxwrap._compiler.dependence import reads
+from jaxwrap._compiler.dependence import Traced, reads
 from jaxwrap._compiler.pinned import Pinned
 from jaxwrap.core.env import Action, Env, Observation, Params, TimeStep, blank_step
 from jaxwrap.core.errors import NeedsSingleEnv
@@ -17,6 +19,7 @@ from jaxwrap.core.settled import SettledTypes
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import StageContext
 from jaxwrap.core.wrapper import Layer, Stateful
+from jaxwrap.spaces import Space
 from jaxwrap.spaces.values import coerce
 
 Memory: TypeAlias = Any
@@ -51,11 +54,7 @@ class TypedTransform(Immutable):
                 self.changes_flags = not kept
             return result
 
-        def act(key: chex.PRNGKey, memory: Memory, action: Action) -> tuple[Memory, Action]:
-            result = act_fn(inner, key, memory, action)
-            if not (isinstance(result, tuple) and len(result) == 2):
-                raise ValueError("act_fn must return the pair (memory, action)")
-            return result[0], coerce(inner.action, result[1], path="action")
+        act = functools.partial(_acting, act_fn, inner, inner.action)
 
         def advance(key: chex.PRNGKey, memory: Memory, action: Action) -> Any:
             return self._observe(key, self.act(key, memory, action)[0], blank_step(inner))
@@ -74,6 +73,40 @@ class TypedTransform(Immutable):
             pinned.seal()
         self.outer = self.types.spec
         self.has_memory = bool(jax.tree.leaves(self.types.state))
+        self.takes = self.outer.action
+        """The space of the actions that `act` is given."""
+
+    def inverted(self, inverse_act_fn: Callable | None) -> Self:
+        """A copy whose `act` goes from the env's action to the agent's."""
+        if inverse_act_fn is None and self.changes_action():
+            raise ValueError(
+                "it cannot be undone, so the env's actions do not tell the agent's. Leave it "
+                "out, as jw.deployed does with delays and sticky actions, or if it is your own, "
+                "give it an inverse"
+            )
+        twin = copy.copy(self)
+        twin.takes = self.inner.action
+        if inverse_act_fn is not None:
+            twin.act = functools.partial(_acting, inverse_act_fn, self.inner, self.outer.action)
+        return twin
+
+    def changes_action(self) -> bool:
+        inputs = tracing.abstract(self.takes), tracing.abstract_key(), self.types.state
+        traced = Traced(lambda x: self.act(x[1], x[2], x[0])[1], inputs)
+        is_alike = jax.tree.structure(traced.output_types) == jax.tree.structure(self.takes)
+        return not is_alike or traced.sources != list(range(len(jax.tree.leaves(self.takes))))
+
+    def draws(self) -> bool:
+        def everything(key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+            step = blank_step(self.inner)
+            return (
+                self.start(key, step),
+                self.observe(key, memory, step),
+                self.act(key, memory, action),
+            )
+
+        others = {"memory": self.types.state, "action": tracing.abstract(self.takes)}
+        return "key" in reads(everything, key=tracing.abstract_key(), **others)
 
     def start(self, key: chex.PRNGKey, step: TimeStep) -> tuple[Memory, TimeStep]:
         return self.types.start(*self._start(key, step))
@@ -106,6 +139,15 @@ class TypedTransform(Immutable):
     def require_unchanged(self) -> None:
         for pinned in self._pins:
             pinned.require_unchanged()
+
+
+def _acting(
+    fn: Callable, spec: Spec, gives: Space, key: chex.PRNGKey, memory: Memory, action: Action
+) -> tuple[Memory, Action]:
+    result = fn(spec, key, memory, action)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise ValueError("act_fn must return the pair (memory, action)")
+    return result[0], coerce(gives, result[1], path="action")
 
 
 class Transformed(Stateful):

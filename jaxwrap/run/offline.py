@@ -1,12 +1,14 @@
 """A pipeline's preprocessing, away from its environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from jaxwrap.core.errors import blame
 from jaxwrap.core.stage import Settings, Stage, StageContext, tunables_of, unique_names
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.tunable import fitted_values
 from jaxwrap.pipeline.pipe import StageLike, lifted
 from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.run.whole_chunks import split_at_chunk, whole_chunks
 from jaxwrap.transforms.chain import chain
 
 Stages = Pipeline | StageLike | Sequence[StageLike]
@@ -17,8 +19,12 @@ def as_transform(
 ) -> Transform:
     """The preprocessing of a pipeline, or of a list of stages, as one triple with fixed statistics.
 
-    Stages that only batch, reset or randomise the env are left out. Tunables take their
-    defaults, or the values in `tuned`.
+    Stages that only batch, reset or randomise the env are left out.
+
+    Args:
+        stages: A pipeline, a stage or a list of them.
+        statistics: The running statistics of its normalisers.
+        tuned: Values for some of its tunables. The others take their defaults.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.frame_stack(2))
     >>> env = jw.pipe(env, jw.vectorize(8), jw.normalize_observation())
@@ -26,21 +32,65 @@ def as_transform(
     >>> prepare.spec_fn(jw.make("CartPole-v1").spec).observation
     Box(-10, 10, (2, 4), float32)
     """
+    parts = [part for part, _ in without_env(stages, statistics, tuned)]
+    for part in parts:
+        if not isinstance(part, Transform):
+            raise ValueError(f"{part} steps the env; use jw.deployed, whose chunks come out whole")
+    return chain(*parts)
+
+
+def deployed(
+    env: Stages, statistics: Mapping | None = None, *, tuned: Mapping | None = None
+) -> Transform:
+    """`as_transform` for a policy in use. It draws nothing, so any key will do.
+
+    Noise, flips, shifts, sticky actions and delays are gone, and a random crop is the central
+    one. After `chunk_action`, `act_fn` returns the whole chunk in the env's units; call `obs_fn`
+    after each action of it that you play.
+
+    Args:
+        env: A pipeline, a stage or a list of them.
+        statistics: The running statistics of its normalisers.
+        tuned: Values for some of its tunables. The others take their defaults.
+
+    >>> arm = jw.make("Pendulum-v1")
+    >>> robot = jw.deployed(jw.pipe(arm, jw.add_noise(1), jw.rescale_action(), jw.chunk_action(2)))
+    >>> memory, step = robot.obs_fn(arm.spec, key, None, jw.TimeStep([1.0, 0.0, 0.5]))
+    >>> step.observation.tolist(), robot.act_fn(arm.spec, key, memory, [[1], [0.25]])[1].tolist()
+    ([1.0, 0.0, 0.5], [[2.0], [0.5]])
+    """
+    parts: list[Stage] = []
+    for part, context in without_env(env, statistics, tuned):
+        steady = part.as_deployed() if isinstance(part, Transform) else part
+        if isinstance(steady, Transform) and steady is not part and context.below:
+            with blame(part):
+                steady.spec_fn(context.below.spec)  # so that one which draws is refused now
+        parts.append(steady)
+    if all(isinstance(part, Transform) for part in parts):
+        return chain(*parts)
+    return whole_chunks(*split_at_chunk(parts))
+
+
+def without_env(
+    stages: Stages, statistics: Mapping | None, tuned: Mapping | None
+) -> Iterator[tuple[Stage, StageContext]]:
+    """What is left of each stage: a `Transform`, or else the stage itself if it plays chunks."""
     own = stages_of(stages)
     fresh = map(StageContext, unique_names(own))
     contexts = stages.contexts if isinstance(stages, Pipeline) else fresh
     settings = Settings(statistics, tuned=fitted_values(tunables_of(own), tuned))
-    parts = []
     for index, (stage, context) in enumerate(zip(own, contexts)):
-        started = stage.given(settings)
         try:
-            parts.append(started.without_env(context))
+            part = stage.given(settings).without_env(context)
         except NotImplementedError:
-            raise ValueError(
-                f"{stage} steps the env, so it cannot be part of a transform; "
-                f"pass the stages after it, env.stages[{index + 1}:]"
-            ) from None
-    return chain(*(part for part in parts if part is not None))
+            if stage.chunk is None:
+                raise ValueError(
+                    f"{stage} steps the env, so it cannot be part of a transform; "
+                    f"pass the stages after it, env.stages[{index + 1}:]"
+                ) from None
+            part = stage
+        if part is not None:
+            yield part, context
 
 
 def stages_of(stages: Stages) -> list[Stage]:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -16,13 +17,24 @@ from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import TypedTransform
 from jaxwrap.run import transitions
-from jaxwrap.run.transitions import COMPUTED, Record
+from jaxwrap.run.in_order import in_order
+from jaxwrap.run.transitions import COMPUTED, FLAGS, Record
 from jaxwrap.spaces import Box, Space, infer
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.values import coerce, pair_up
 
 _REASONS = {"terminated", "truncated"}
-_FLAGS = ("terminated", "truncated", "done")
+
+
+class Reading(NamedTuple):
+    """How to read the recorded fields."""
+
+    time_axis: int | None = None
+    """The only axis along which steps are in order."""
+    actions: str | None = None
+    """Whose they are: the `"env"`'s or the `"agent"`'s."""
+    stride: int = 1
+    """The recorded steps in one of the agent's."""
 
 
 @jax.tree_util.register_static
@@ -31,6 +43,15 @@ class Untouched:
     """In a result, it stands for the given leaf at this position."""
 
     position: int
+
+    @classmethod
+    def filled(cls, results: Record, leaves: list) -> Record:
+        """`results`, with the given leaves in their places."""
+        return jax.tree.map(
+            lambda x: leaves[x.position] if isinstance(x, cls) else x,
+            results,
+            is_leaf=lambda x: isinstance(x, cls),
+        )
 
 
 @jax.tree_util.register_static
@@ -45,20 +66,21 @@ class Cast:
 def recorded_spaces(spec: Spec) -> dict[str, Space]:
     """The spaces of the fields that do not depend on the transform or on the data."""
     observations = dict.fromkeys(("observation", "next_observation"), spec.observation)
-    return observations | {"reward": spec.reward} | dict.fromkeys(_FLAGS, Box(dtype=bool))
+    return observations | {"reward": spec.reward} | dict.fromkeys(FLAGS, Box(dtype=bool))
 
 
 def transform_records(
-    transform: Transform, spec: Spec, given: Record, key: chex.PRNGKey | None, time_axis: int | None
+    transform: Transform, spec: Spec, given: Record, lead: tuple[int, ...], key: chex.PRNGKey | None, reading: Reading
 ) -> tuple[Record, list[Cast]]:
-    """Transform the `given` fields of transitions, which are in order only along `time_axis`."""
-    spaces = recorded_spaces(spec)
-    lead = _leading_shape(spaces, given)
+    """Transform the `given` fields of transitions."""
+    spaces, time_axis = recorded_spaces(spec), reading.time_axis
     info = jax.tree.map(
         lambda x: x.update(shape=x.shape[len(lead) :]), _types(given.get("info", {}))
     )
     typed = TypedTransform(transform, spec.replace(info=infer(info)))
-    spaces |= {"action": typed.outer.action, "info": typed.inner.info}
+    if "action" in given:
+        typed = _for_actions(transform, typed, reading.actions)
+    spaces |= {"action": typed.takes, "info": typed.inner.info}
 
     records = {name: _checked(space, given.get(name), lead, name) for name, space in spaces.items()}
     missing = set(spaces) - set(given) | ({"key"} if key is None else set())
@@ -66,7 +88,7 @@ def transform_records(
         records["done"] = records["terminated"] | records["truncated"]
         missing.remove("done")
     inputs = records | {"key": jax.random.key(0) if key is None else typed_key(key)}
-    traced = Traced(_mapped(typed, lead, time_axis, "observation" in given), inputs)
+    traced = Traced(_mapped(typed, lead, reading, "observation" in given), inputs)
 
     labels = _labels(spaces, given)
     sources = transitions.untouched(typed, abstract(spaces), labels)
@@ -91,6 +113,7 @@ def transform_records(
 
     def refusal(needed: set[str]) -> ValueError:
         remedy = "pass key=" if needed == {"key"} else "keep it in the data"
+        remedy += ", or pass a list of whole episodes" if needed == {"done"} else ""
         return ValueError(f"{transform} needs {sorted(needed)}, which is missing; {remedy}")
 
     results = with_untouched(traced(inputs))
@@ -124,19 +147,20 @@ def _types(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree)
 
 
-def _leading_shape(spaces: dict[str, Space], given: Record) -> tuple[int, ...]:
-    for name, space in spaces.items():
-        for _, leaf, part in pair_up(space, given[name], name) if name in given else ():
-            shape = jnp.asarray(part).shape
-            return shape[: max(len(shape) - leaf.ndim, 0)]
-    raise ValueError("the data has no observation, reward or flag to take its shape from")
+def _for_actions(transform: Transform, typed: TypedTransform, actions: str | None) -> TypedTransform:
+    if actions is None and typed.changes_action():
+        raise ValueError(
+            f'{transform} changes actions, so say whose the data has: actions="env" turns the '
+            "env's, as in demonstrations, into the agent's, and actions=\"agent\" goes the other way"
+        )
+    return typed.inverted(transform.inverse_act_fn) if actions == "env" else typed
 
 
 def _checked(space: Space, value: Any, lead: tuple[int, ...], name: str) -> Any:
     """A field in its space's types. One that is missing gets zeros, which no result may read."""
     if value is None:
         return jax.tree.map(lambda leaf: jnp.zeros(lead + leaf.shape, leaf.dtype), space)
-    if name in _FLAGS:
+    if name in FLAGS:
         value = jnp.asarray(value).astype(bool)
     if name != "action" and "observation" not in name and getattr(value, "shape", None) == ():
         # A TimeStep's defaults stand for every step.
@@ -159,11 +183,22 @@ def _labels(spaces: dict[str, Space], given: Record) -> Record:
     return {name: of_field(name, space) for name, space in spaces.items()}
 
 
+def _keys(key: chex.PRNGKey, lead: tuple[int, ...], time_axis: int) -> chex.PRNGKey:
+    """A key for each record, which more steps at the end would not change."""
+    others = list(lead)
+    time = [others.pop(time_axis)] if lead else []
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(math.prod(lead), dtype="uint32"))
+    return jnp.moveaxis(keys.reshape(*time, *others), 0, time_axis) if lead else keys[0]
+
+
 def _mapped(
-    typed: TypedTransform, lead: tuple[int, ...], time_axis: int | None, has_observation: bool
+    typed: TypedTransform, lead: tuple[int, ...], reading: Reading, has_observation: bool
 ) -> Callable[[Record], Record]:
     """The transform as a function of every field, and of `"key"`."""
-    needs_order = typed.has_memory or (has_observation and transitions.looks_back(typed))
+    time_axis, looks_back = reading.time_axis, has_observation and transitions.looks_back(typed)
+    needs_order = looks_back or (typed.has_memory and not transitions.forgets(typed))
+    if looks_back and reading.stride > 1:
+        raise ValueError("a stage shows a chunk's reward or info; put it before chunk_action")
     if needs_order and (time_axis is None or not lead):
         raise ValueError(
             "a transform with memory needs steps in order; pass "
@@ -174,9 +209,9 @@ def _mapped(
 
     def results(inputs: Record) -> Record:
         records = dict(inputs)
-        keys = jax.random.split(records.pop("key"), lead)
+        keys = _keys(records.pop("key"), lead, time_axis or 0)
         if needs_order:
-            return transitions.in_order(typed, keys, records, time_axis or 0)
+            return in_order(typed, keys, records, time_axis or 0, reading.stride)
         return transitions.each_alone(typed, keys, records)
 
     return results

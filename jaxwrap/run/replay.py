@@ -1,8 +1,8 @@
 """Running transforms over recorded data."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import chex
 import jax
@@ -12,16 +12,20 @@ from jaxwrap._compiler.programs import trace
 from jaxwrap.core.env import TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.stage import tunables_of
+from jaxwrap.core.stage import Stage, tunables_of
+from jaxwrap.core.transform import Transform
 from jaxwrap.core.tunable import fitted_values
 from jaxwrap.pipeline.cache import BoundedCache
 from jaxwrap.pipeline.pipeline import Pipeline
-from jaxwrap.run.offline import Stages, as_transform, stages_of
-from jaxwrap.run.records import Untouched, recorded_spaces, transform_records
+from jaxwrap.run import lengths, recordings
+from jaxwrap.run.lookahead import through_stages
+from jaxwrap.run.offline import Stages, stages_of, without_env
+from jaxwrap.run.records import Reading, Untouched, recorded_spaces
 from jaxwrap.run.trajectory import Trajectory
 from jaxwrap.run.transitions import Record
 from jaxwrap.spaces import Space
-from jaxwrap.spaces.values import children, pair_up
+from jaxwrap.spaces.sampling import typed_key
+from jaxwrap.transforms.chain import chain
 from jaxwrap.tree import named_leaves
 
 Data = TypeVar("Data")
@@ -34,57 +38,144 @@ def apply(
     spec: Spec,
     data: Data,
     *,
+    actions: Literal["env", "agent"] | None = None,
     statistics: Mapping | None = None,
     tuned: Mapping | None = None,
     key: chex.PRNGKey | None = None,
     time_axis: int = 0,
 ) -> Data:
-    """Run a transform over recorded observations, `TimeStep`s or a `Trajectory`.
+    """Run a transform over recorded data. A field that no stage touches is returned as it came.
 
-    `spec` describes the data, which may have any leading dimensions. A transform with memory
-    is replayed along a trajectory's `time_axis`, afresh at the start and after each `done`.
-    Actions go the way they go live: from the agent's space to the env's. `transform` can be
-    anything that `as_transform` takes. A field that no stage touches is returned as it came.
+    Args:
+        transform: A pipeline, a stage or a list of them.
+        spec: That of the recorded env.
+        data: Observations, `TimeStep`s or a `Trajectory`, with any leading dimensions; or a list
+            of trajectories, each a whole episode. Arrays may be NumPy's, or in an HDF5 file.
+        actions: Whose the data's actions are. The `"env"`'s, as in demonstrations, become the
+            agent's, and the `"agent"`'s become the env's. It is needed if the stages change them.
+        statistics: The running statistics of the normalisers.
+        tuned: Values for some of the tunables.
+        key: For a transform that draws at random.
+        time_axis: Along which memory is replayed, afresh at the start and after each `done`.
 
     >>> frames = jw.Trajectory(observation=jnp.arange(4.0), done=jnp.arange(4) == 1)
     >>> jw.apply(jw.frame_stack(2), jw.Spec(jw.Box(), jw.Box()), frames).observation.tolist()
     [[0.0, 0.0], [0.0, 1.0], [2.0, 2.0], [2.0, 3.0]]
+    >>> shown, spec = jw.Trajectory(action=[0.5, 1.0]), jw.Spec(jw.Box(), jw.Box(-2, 2))
+    >>> jw.apply(jw.rescale_action(), spec, shown, actions="env").action.tolist()
+    [0.25, 0.5]
     """
     if not isinstance(spec, Spec):
         raise TypeError("apply: the second argument is the spec of the recorded env, env.spec")
     with blame("apply"):
-        settings = statistics, fitted_values(tunables_of(stages_of(transform)), tuned)
+        if actions not in (None, "env", "agent"):
+            raise ValueError(f'actions says whose they are, "env" or "agent"; got {actions!r}')
+        stages = transform if isinstance(transform, Pipeline) else tuple(stages_of(transform))
+        settings = statistics, fitted_values(tunables_of(stages_of(stages)), tuned)
+        job = _Job(stages, spec, settings, key, Reading(time_axis, actions))
+        return _applied(job, list(data) if isinstance(data, Iterator) else data)
 
-    def run(given: Record, time_axis: int | None = None) -> Record:
-        with blame("apply"):
-            return _run(_code(transform, spec, time_axis), spec, given, settings, key)
 
+class _Job(NamedTuple):
+    stages: Pipeline | tuple[Stage, ...]
+    spec: Spec
+    settings: tuple
+    key: chex.PRNGKey | None
+    reading: Reading
+
+
+def _applied(job: _Job, data: Any) -> Any:
     if isinstance(data, Trajectory):
-        given = {name: value for name, value in vars(data).items() if value is not None}
-        given = {name: x for name, x in given.items() if name not in ("extras", "state")}
-        return data.replace(**run(given, time_axis))
+        return _trajectory(job, data, is_episode=False)
+    if isinstance(data, list | tuple) and data and all(isinstance(x, Trajectory) for x in data):
+        episodes = []
+        for index, episode in enumerate(data):
+            key = None if job.key is None else jax.random.fold_in(typed_key(job.key), index)
+            with blame(f"episode {index}"):
+                episodes.append(_trajectory(job._replace(key=key), episode, is_episode=True))
+        return episodes
+    job = job._replace(reading=Reading())
     if not isinstance(data, TimeStep):
-        return run({"next_observation": data})["next_observation"]
+        return _run(job, {"next_observation": data})["next_observation"]
     given = {name: getattr(data, name) for name in ("reward", "terminated", "truncated", "info")}
-    results = run(given | {"next_observation": data.observation})
+    results = _run(job, given | {"next_observation": data.observation})
     if data.final is not None:
-        results["final"] = run(given | {"next_observation": data.final})["next_observation"]
+        results["final"] = _run(job, given | {"next_observation": data.final})["next_observation"]
     return data.replace(observation=results.pop("next_observation"), **results)
 
 
-def _code(transform: Stages, spec: Spec, time_axis: int | None) -> Callable:
-    """`transform_records`, compiled. Earlier code serves only if it is certainly the same."""
-    stages = transform if isinstance(transform, Pipeline) else tuple(stages_of(transform))
+def _trajectory(job: _Job, data: Trajectory, is_episode: bool) -> Trajectory:
+    given = {name: value for name, value in vars(data).items() if value is not None}
+    given = {name: x for name, x in given.items() if name not in ("extras", "state")}
+    return data.replace(**_run(job, given, is_episode))
 
-    def run(given: Record, settings: tuple, key: chex.PRNGKey | None) -> tuple:
-        transform = as_transform(stages, settings[0], tuned=settings[1])
-        return transform_records(transform, spec, given, key, time_axis)
 
+def _run(job: _Job, given: Record, is_episode: bool = False) -> Record:
+    spaces = _spaces(job, given)
+    found = {name: recordings.as_arrays(spaces.get(name), x, name) for name, x in given.items()}
+    given = {name: arrays for name, (arrays, _) in found.items()}
+    recordings.require_numbers(given)
+    lead = recordings.leading_shape(spaces, given)
+    given, axis = recordings.without_columns(spaces, given, len(lead)), job.reading.time_axis or 0
+    if lead and not -len(lead) <= axis < len(lead):
+        raise ValueError(f"there is no time_axis={axis} among the data's leading dimensions {lead}")
+
+    ends, has_last = {}, False
+    if lead and job.reading.time_axis is not None:
+        given, has_last = recordings.aligned(given, axis % len(lead))
+        lead = recordings.leading_shape(spaces, given)
+        ends = recordings.missing_end(given, lead, axis) if is_episode or has_last else {}
+    results = _compiled(job, given | ends, lead)
+    for name, (_, aside) in found.items():
+        aside = recordings.cut(aside, axis % len(lead), 0, -1) if has_last and name != "info" else aside
+        results[name] = recordings.put_back(results[name], aside, name)
+    return {name: x for name, x in results.items() if name not in ends}
+
+
+def _spaces(job: _Job, given: Record) -> dict[str, Space]:
+    """The spaces of the fields, as far as they are needed, in the order in which to trust them."""
+    spaces = recorded_spaces(job.spec)
+    seen = {name: spaces.pop(name) for name in ("observation", "next_observation")}
+    if job.reading.actions == "env":
+        return seen | {"action": job.spec.action} | spaces
+    if "action" not in given or given.keys() & seen.keys():
+        return seen | spaces
+    parts = [part for part, _ in without_env(job.stages, *job.settings)]
+    is_live = job.reading.actions and all(isinstance(part, Transform) for part in parts)
+    return {"action": (chain(*parts).spec_fn(job.spec) if is_live else job.spec).action} | spaces
+
+
+def _compiled(job: _Job, given: Record, lead: tuple[int, ...]) -> Record:
+    """Run compiled code, and make up for the 64-bit values that JAX narrows on their way in."""
+    arrays = jax.tree.map(lambda x: np.asarray(x) if type(x) is int else x, given)
+    axis = (job.reading.time_axis or 0) % max(len(lead), 1)
+    longer = lengths.padded(arrays, lead, axis)
+    if longer is None:
+        results, casts = _code(job, lead)(arrays, job.settings, job.key, None)
+    else:
+        arrays, shape = longer
+        results, casts = _code(job, shape)(arrays, job.settings, job.key, np.int32(lead[axis]))
+        results = lengths.unpadded(results, axis, lead[axis])
+    leaves = named_leaves(given)
+    for cast in casts:
+        _require_fit(*leaves[cast.position], cast.dtype)
+    return Untouched.filled(results, [leaf for _, leaf in leaves])
+
+
+def _code(job: _Job, lead: tuple[int, ...]) -> Callable:
+    """`through_stages`, compiled. Earlier code serves only if it is certainly the same."""
+    stages, spec, _, _, reading = job
+
+    def run(lead: tuple, given: Record, settings: tuple, key: Any, length: Any) -> tuple:
+        parts = [part for part, _ in without_env(stages, *settings)]
+        return through_stages(parts, spec, given, lead, key, reading, length)
+
+    build = functools.partial(jax.jit, run, static_argnums=0)
     if isinstance(stages, Pipeline):
-        return stages.cached((apply, spec, time_axis), lambda: jax.jit(run))
+        return functools.partial(stages.cached((apply, spec, reading), build), lead)
     if all(stage.is_certain for stage in stages):
-        return _SHARED_CODE.get((stages, spec, time_axis), lambda: jax.jit(run))
-    return functools.partial(_traced_anew, run)
+        return functools.partial(_SHARED_CODE.get((stages, spec, reading), build), lead)
+    return functools.partial(_traced_anew, functools.partial(run, lead))
 
 
 def _traced_anew(fn: Callable, *args: Any) -> Any:
@@ -94,38 +185,6 @@ def _traced_anew(fn: Callable, *args: Any) -> Any:
         return jax.jit(lambda values, *args: program.given(values)(*args))
 
     return (_SHARED_CODE.get(program, build) if program.can_be_shared() else build())(values, *args)
-
-
-def _run(
-    code: Callable, spec: Spec, given: Record, settings: tuple, key: chex.PRNGKey | None
-) -> Record:
-    """Call `code`, and make up for the 64-bit values that JAX narrows on their way in."""
-    spaces = recorded_spaces(spec)
-    given = {name: _without_lists(spaces.get(name), x, name) for name, x in given.items()}
-    arrays = jax.tree.map(lambda x: np.asarray(x) if type(x) is int else x, given)
-    results, casts = code(arrays, settings, key)
-    leaves = named_leaves(given)
-    for cast in casts:
-        path, value = leaves[cast.position]
-        _require_fit(path, value, cast.dtype)
-    return jax.tree.map(
-        lambda x: leaves[x.position][1] if isinstance(x, Untouched) else x,
-        results,
-        is_leaf=lambda x: isinstance(x, Untouched),
-    )
-
-
-def _without_lists(space: Space | None, value: Any, name: str) -> Any:
-    """`value` with one array for each list of numbers."""
-    if space is None or children(value) is None:
-        return value
-
-    def as_array(part: Any) -> Any:
-        is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(part))
-        return np.asarray(part) if isinstance(part, list | tuple) and not is_traced else part
-
-    parts = [as_array(part) for _, _, part in pair_up(space, value, name)]
-    return jax.tree.unflatten(jax.tree.structure(space), parts)
 
 
 def _require_fit(path: str, value: Any, dtype: np.dtype) -> None:

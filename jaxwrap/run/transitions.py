@@ -1,4 +1,4 @@
-"""A transform's work on whole recorded transitions: each by itself, or in order."""
+"""A transform's work on whole recorded transitions: what it reads and hands on, and each by itself."""
 
 import functools
 from collections.abc import Callable
@@ -10,26 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap._compiler import tracing
-from jaxwrap._compiler.dependence import Traced, reads
+from jaxwrap._compiler.dependence import Traced, computation, reads
 from jaxwrap.core.env import TimeStep, blank_step
 from jaxwrap.core.transformed import Memory, TypedTransform
 
 Record = dict[str, Any]
 """The fields of a `Trajectory`, by name."""
 
+FLAGS = ("terminated", "truncated", "done")
+
 COMPUTED = -1
 """The label of a leaf that is none of those given."""
 
 
 def each_alone(typed: TypedTransform, keys: chex.PRNGKey, records: Record) -> Record:
-    return _over(functools.partial(_transition, typed), keys.ndim, keys, records)
-
-
-def in_order(typed: TypedTransform, keys: chex.PRNGKey, records: Record, time_axis: int) -> Record:
-    time, last = range(keys.ndim)[time_axis], keys.ndim - 1
-    keys, records = jax.tree.map(lambda x: jnp.moveaxis(x, time, last), (keys, records))
-    results = _over(functools.partial(_replay, typed), last, keys, records)
-    return jax.tree.map(lambda x: jnp.moveaxis(x, last, time), results)
+    return over(functools.partial(_transition, typed), keys.ndim, keys, records)
 
 
 def untouched(typed: TypedTransform, types: Record, labels: Record) -> Record:
@@ -38,14 +33,29 @@ def untouched(typed: TypedTransform, types: Record, labels: Record) -> Record:
     def results(inputs: tuple) -> tuple[Record, Any]:
         key, memory, record = inputs
         _, first = typed.begin(key, record["observation"])
-        _, later = typed.observe(key, memory, _step_of(record, record["observation"]))
-        return _advance(typed, key, memory, record)[1] | {"observation": later.observation}, first
+        _, later = typed.observe(key, memory, step_of(record, record["observation"]))
+        return advance(typed, key, memory, record)[1] | {"observation": later.observation}, first
 
     others = tracing.abstract_key(), typed.types.state
     unlabelled = jax.tree.map(lambda _: COMPUTED, others)
     found, first = Traced(results, (*others, types)).forwarded((*unlabelled, labels), COMPUTED)
     always = jax.tree.map(lambda a, b: a if a == b else COMPUTED, first, found["observation"])
     return found | {"observation": always}
+
+
+def forgets(typed: TypedTransform) -> bool:
+    """Whether every observation leaves it as an episode's first would."""
+
+    def first(key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+        memory, step = typed.start(key, step)
+        return memory, step.observation
+
+    def later(key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
+        memory, step = typed.observe(key, memory, step)
+        return memory, step.observation
+
+    inputs = tracing.abstract_key(), typed.types.state, tracing.abstract(blank_step(typed.inner))
+    return computation(first, *inputs) == computation(later, *inputs)
 
 
 def looks_back(typed: TypedTransform) -> bool:
@@ -82,52 +92,34 @@ def _known_equal(*arrays: jax.Array) -> bool:
     return all(np.array_equal(x, arrays[0]) for x in arrays)
 
 
-def _over(fn: Callable, rank: int, *args: Any) -> Any:
+def over(fn: Callable, rank: int, *args: Any) -> Any:
     """`fn` mapped over the first `rank` axes."""
     for _ in range(rank):
         fn = jax.vmap(fn)
     return fn(*args)
 
 
-def _step_of(record: Record, observation: Any) -> TimeStep:
+def step_of(record: Record, observation: Any) -> TimeStep:
     return TimeStep(
         observation, *(record[name] for name in ("reward", "terminated", "truncated", "info"))
     )
 
 
-def _advance(
+def advance(
     typed: TypedTransform, key: chex.PRNGKey, memory: Memory, record: Record
 ) -> tuple[Any, Record]:
     """The memory after a record's action, and all of the record's output but its observation."""
     memory, action = typed.act(jax.random.fold_in(key, 1), memory, record["action"])
-    _, after = typed.observe(key, memory, _step_of(record, record["next_observation"]))
+    _, after = typed.observe(key, memory, step_of(record, record["next_observation"]))
     done = record["done"]
     if typed.changes_flags:
         # Where only `done` was kept, it stands in for the flags.
         flagged = record | {"truncated": record["truncated"] | done}
-        done = typed.observe(key, memory, _step_of(flagged, record["next_observation"]))[1].done
+        done = typed.observe(key, memory, step_of(flagged, record["next_observation"]))[1].done
     out = {name: getattr(after, name) for name in ("reward", "terminated", "truncated", "info")}
     return memory, out | {"action": action, "next_observation": after.observation, "done": done}
 
 
 def _transition(typed: TypedTransform, key: chex.PRNGKey, record: Record) -> Record:
-    _, first = typed.begin(jax.random.fold_in(key, 2), record["observation"])
-    return _advance(typed, key, typed.types.state, record)[1] | {"observation": first}
-
-
-def _replay(typed: TypedTransform, keys: chex.PRNGKey, records: Record) -> Record:
-    def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, dict]:
-        (memory, last_key, last), (key, record) = carry, inputs
-        memory, seen = typed.observe(last_key, memory, _step_of(last, record["observation"]))
-        memory, observation = typed.begin_if(
-            last["done"],
-            jax.random.fold_in(key, 2),
-            record["observation"],
-            (memory, seen.observation),
-        )
-        memory, out = _advance(typed, key, memory, record)
-        return (typed.types.fit_state(memory), key, record), out | {"observation": observation}
-
-    before = jax.tree.map(lambda x: jnp.zeros_like(x[0]), records) | {"done": jnp.array(True)}
-    memory, _ = typed.begin(jax.random.key(0), before["observation"])
-    return jax.lax.scan(one_step, (memory, keys[0], before), (keys, records))[1]
+    memory, first = typed.begin(jax.random.fold_in(key, 2), record["observation"])
+    return advance(typed, key, memory, record)[1] | {"observation": first}

@@ -77,9 +77,18 @@ class FrameSkip(Wrapper):
     ) -> tuple[State, TimeStep]:
         keys = jax.random.split(self.own_key(key), self.skip).at[0].set(key)
         state, step, count = play(
-            self.env, keys, state, lambda _: action, params, self._stop, self.pooled
+            self.env,
+            keys,
+            state,
+            lambda i: self.action_at(action, i),
+            params,
+            self._stop,
+            self.pooled,
         )
         return state, step.replace(info=step.info | {FRAMES: count})
+
+    def action_at(self, action: Action, index: jax.Array) -> Action:
+        return action
 
     def _stop(self, index: Any, step: TimeStep) -> Any:
         return self.stop_when is not None and self.stop_when(step)

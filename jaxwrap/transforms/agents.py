@@ -85,7 +85,13 @@ def stack_agents() -> Transform:
         rows = Stacking(spaces).split(coerce(_stacked_action(spec), action, path="action"))
         return memory, dict(zip(spec.agents, rows))
 
-    return Transform(spec_fn, obs_fn, act_fn)
+    def inverse_act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        if (spaces := _by_agent(spec, spec.action)) is None:
+            return memory, action
+        own = _by_agent(spec, coerce(spec.action, action, path="action"))
+        return memory, Stacking(spaces).join(own or [])
+
+    return Transform(spec_fn, obs_fn, act_fn, inverse_act_fn=inverse_act_fn)
 
 
 Stack = Callable[[Sequence[Space], Sequence[Any]], Any]

@@ -69,17 +69,25 @@ def chain(*transforms: Stage) -> Transform:
         return tuple(memories), step
 
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
-        chained = links(spec)
-        if memory is None and any(link.has_memory for link in chained):
+        return acted(list(enumerate(links(spec)))[::-1], spec, key, memory, action)
+
+    def inverse_act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        inverted = []
+        for stage, link in zip(stages, links(spec)):
+            with blame(stage):
+                inverted.append(link.inverted(cast(Transform, stage).inverse_act_fn))
+        return acted(list(enumerate(inverted)), spec, key, memory, action)
+
+    def acted(order: list, spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        if memory is None and any(link.has_memory for _, link in order):
             raise ValueError("act_fn needs the memory that obs_fn returned; call obs_fn first")
         key, memories = typed_key(key), list(memory or [None] * len(stages))
-        action = coerce((chained[-1].outer if stages else spec).action, action, path="action")
-        for index in reversed(range(len(stages))):
-            own_key = contexts[index].key(key, 1)
-            memories[index], action = chained[index].act(own_key, memories[index], action)
+        action = coerce(order[0][1].takes if order else spec.action, action, path="action")
+        for index, link in order:
+            memories[index], action = link.act(contexts[index].key(key, 1), memories[index], action)
         return None if memory is None else tuple(memories), action
 
-    return _Chain(spec_fn, obs_fn, act_fn, tuple(stages))
+    return _Chain(spec_fn, obs_fn, act_fn, tuple(stages), inverse_act_fn=inverse_act_fn)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -96,9 +104,15 @@ class _Chain(Transform):
     def spanning(self, variants: Sequence[Stage]) -> Transform:
         columns = zip(self.stages, *(cast(_Chain, variant).stages for variant in variants))
         spanned = chain(*(stage.spanning(others) for stage, *others in columns))
-        return self.with_fields(
-            spec_fn=spanned.spec_fn, obs_fn=spanned.obs_fn, act_fn=spanned.act_fn
-        )
+        names = "spec_fn", "obs_fn", "act_fn", "inverse_act_fn", "stages"
+        return self.with_fields(**{name: getattr(spanned, name) for name in names})
+
+    @property
+    def links(self) -> Sequence[Transform]:
+        return [link for stage in self.stages for link in cast(Transform, stage).links]
+
+    def as_deployed(self) -> Transform:
+        return chain(*(link.as_deployed() for link in self.links))
 
     def with_recipe(self, recipe: Recipe) -> Stage:
         is_one = self.recipe is not None and not any(map(_outlives_episodes, self.stages))

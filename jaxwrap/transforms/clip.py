@@ -13,47 +13,46 @@ from jaxwrap.pipeline.registry import builtin
 from jaxwrap.spaces import Box, Leaf, dtype_bounds
 from jaxwrap.spaces.bounds import constant
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields
-from jaxwrap.transforms.leafwise import Plan, leafwise, selecting, with_fixed_bounds
-from jaxwrap.transforms.per_field import fit_to, interval
+from jaxwrap.transforms.leafwise import leafwise, selecting, with_fixed_bounds, with_range
+from jaxwrap.transforms.per_field import PerField, fit_to
 
 
 @builtin
 def clip_observation(
-    low: ArrayLike | None = None, high: ArrayLike | None = None, *, fields: Fields = None
+    low: PerField | None = None, high: PerField | None = None, *, fields: Fields = None
 ) -> Transform:
     """Clip the observation to either bound or both.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_observation(-2, 2)).spec.observation
     Box([-1, -1, -2], [1, 1, 2], (3,), float32)
     """
-    return leafwise("observation", selecting(fields, NUMBERS, blocks=True), _clipping(low, high))
+    return _clipping("observation", low, high, fields)
 
 
 @builtin
 def clip_reward(
-    low: ArrayLike | None = None, high: ArrayLike | None = None, *, fields: Fields = None
+    low: PerField | None = None, high: PerField | None = None, *, fields: Fields = None
 ) -> Transform:
     """Clip the reward to either bound or both.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_reward(-1, 1)).spec.reward
     Box(-1, 1, (), float32)
     """
-    return leafwise("reward", selecting(fields, NUMBERS, blocks=True), _clipping(low, high))
+    return _clipping("reward", low, high, fields)
 
 
 @builtin
 def clip_action(
-    low: ArrayLike | None = -1e9, high: ArrayLike | None = 1e9, *, fields: Fields = None
+    low: PerField | None = -1e9, high: PerField | None = 1e9, *, fields: Fields = None
 ) -> Transform:
     """Clip actions to the env's bounds, narrowed by these. Outside `jit`, NaN raises.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_action(high=1)).spec.action
     Box(-2, 1, (1,), float32)
     """
-    limits = interval(low, high)
 
     def plan(field: Field) -> tuple[Leaf | None, Callable]:
-        if options.is_tuned(limits):
+        if options.is_tuned(limits := field.option):
             to_limits, to_bounds = (
                 _tuned_clip(field, *limits),
                 _clip(field.space, *field.space.bounds),
@@ -65,23 +64,29 @@ def clip_action(
             raise ValueError(f"no action of {inner} lies between {low!r} and {high!r}; widen them")
         return inner.replace(low=bounds[0], high=bounds[1]), _clip(inner, *bounds)
 
-    choose = selecting(fields, NUMBERS, blocks=True, optional=True)
-    return leafwise("action", with_fixed_bounds(choose), plan, clips_actions=True, rejects_nan=True)
+    choose = with_range(selecting(fields, NUMBERS, blocks=True, optional=True), low, high)
+    return leafwise(
+        "action",
+        with_fixed_bounds(choose),
+        plan,
+        lambda field, x: x,
+        clips_actions=True,
+        rejects_nan=True,
+    )
 
 
-def _clipping(low: ArrayLike | None, high: ArrayLike | None) -> Plan:
+def _clipping(part: str, low: PerField | None, high: PerField | None, fields: Fields) -> Transform:
     if low is None and high is None:
         raise ValueError("give low, high or both")
-    limits = interval(low, high)
 
     def plan(field: Field) -> tuple[Box | None, Callable]:
-        if options.is_tuned(limits):
+        if options.is_tuned(limits := field.option):
             return None, _tuned_clip(field, *limits)
         inner, (least, most) = field.space, _limits(field, *limits)
         bottom, top = (np.clip(bound, least, most).astype(least.dtype) for bound in inner.bounds)
         return Box(bottom, top, inner.shape, inner.dtype), _clip(inner, least, most)
 
-    return plan
+    return leafwise(part, with_range(selecting(fields, NUMBERS, blocks=True), low, high), plan)
 
 
 def _limits(field: Field, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -39,7 +39,7 @@ def discretize_action(
     def plan(field: Field) -> tuple[Discrete, Callable]:
         inner, dtype = field.space, float_for(field.space.dtype)
         low, high = finite_bounds(field, "clip_action")
-        counts = np.broadcast_to(fit_to(field, bins, "bins"), inner.shape)
+        counts = _counts(field, bins)
         if not multidiscrete and np.log2(counts).sum() >= 31:
             raise ValueError(f"{inner} has too many combinations of bins; pass multidiscrete=True")
         each = Discrete(counts.astype(int))
@@ -54,8 +54,7 @@ def discretize_action(
         def to_env(action: jax.Array) -> jax.Array:
             index = action
             if not multidiscrete:
-                strides = (counts.prod() / counts.cumprod()).reshape(inner.shape).astype(np.int32)
-                index = action // strides % counts.astype(np.int32)
+                index = action // _strides(counts) % counts.astype(np.int32)
             middle = to_middle.forward(index).astype(inner.dtype)
             # An index that names no bin must not pass for a legal action.
             legal = action.astype(np.uint32) <= outer.bounds[1].astype(np.uint32)
@@ -63,4 +62,21 @@ def discretize_action(
 
         return outer, to_env
 
-    return leafwise("action", with_fixed_bounds(selecting(fields, FLOATS)), plan)
+    def undo(field: Field, x: jax.Array) -> jax.Array:
+        """The nearest bin. NaN has none, and becomes an index that is not legal."""
+        counts, ends = _counts(field, bins), finite_bounds(field, "clip_action")
+        place = Affine.between(field.space.dtype, ends, (0 * counts, counts)).forward(x)
+        index = jnp.clip(jnp.floor(place).astype(np.int32), 0, counts.astype(np.int32) - 1)
+        if multidiscrete:
+            return jnp.where(jnp.isnan(x), -1, index)
+        return jnp.where(jnp.isnan(x).any(), -1, (index * _strides(counts)).sum(dtype=np.int32))
+
+    return leafwise("action", with_fixed_bounds(selecting(fields, FLOATS)), plan, undo)
+
+
+def _counts(field: Field, bins: ArrayLike) -> np.ndarray:
+    return np.broadcast_to(fit_to(field, bins, "bins"), field.space.shape)
+
+
+def _strides(counts: np.ndarray) -> np.ndarray:
+    return (counts.prod() / counts.cumprod()).reshape(counts.shape).astype(np.int32)

@@ -1,6 +1,7 @@
 """Transforms made from a user's plain function."""
 
 from collections.abc import Callable
+from typing import cast
 
 import chex
 import jax
@@ -52,8 +53,18 @@ def map_reward(fn: Callable[[PyTree], PyTree]) -> Transform:
 
 
 @builtin
-def map_action(fn: Callable[[Action], Action], space: Space) -> Transform:
+def map_action(
+    fn: Callable[[Action], Action],
+    space: Space,
+    *,
+    inverse: Callable[[Action], Action] | None = None,
+) -> Transform:
     """Let the agent act in `space`, and give the env `fn(action)`.
+
+    Args:
+        fn: From the agent's action to the env's.
+        space: The agent's actions.
+        inverse: From the env's action to the agent's, for `apply(actions="env")`.
 
     >>> torque = jw.map_action(lambda i: jnp.array([[-2.0], [2.0]])[i], jw.Discrete(2))
     >>> jw.pipe(jw.make("Pendulum-v1"), torque).spec.action
@@ -63,7 +74,13 @@ def map_action(fn: Callable[[Action], Action], space: Space) -> Transform:
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
         return memory, fn(coerce(space, action, path="action"))
 
-    return Transform(lambda spec: spec.replace(action=space, action_mask=None), act_fn=act_fn)
+    def undo(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        return memory, cast(Callable, inverse)(coerce(spec.action, action, path="action"))
+
+    def spec_fn(spec: Spec) -> Spec:
+        return spec.replace(action=space, action_mask=None)
+
+    return Transform(spec_fn, act_fn=act_fn, inverse_act_fn=inverse and undo)
 
 
 def _map_whole(part: str, fn: Callable, space: Space) -> Transform:

@@ -140,7 +140,10 @@ def last_action(into: str = "last_action") -> Transform:
         action = coerce(spec.action, action, path="action")
         return action, action
 
-    return Transform(lambda spec: _with_field(spec, into, spec.action), obs_fn, act_fn)
+    def spec_fn(spec: Spec) -> Spec:
+        return _with_field(spec, into, spec.action)
+
+    return Transform(spec_fn, obs_fn, act_fn, inverse_act_fn=act_fn)
 
 
 @builtin

@@ -151,15 +151,21 @@ def images(fields: Fields, channel_order: str, kind: Kind = _GRIDS) -> Choose:
                     "image; put this stage before frame_stack and channels_first, set "
                     "channel_order, or name the images with fields="
                 )
-        suited = [field for field in resolve(spec.observation, None, kind) if not in_mask(field)]
-        if found := images_among(suited, "fields"):
-            return found
-        raise ValueError(
-            f"needs a {IMAGE.description}, other than the action mask; "
-            "to use another field as an image, name it with fields="
-        )
+        return unnamed_images(spec, kind)
 
     return choose
+
+
+def unnamed_images(spec: Spec, kind: Kind) -> list[Field]:
+    """The fields of a kind that are images by their shapes, the action mask aside."""
+    in_mask = is_mask(spec)
+    suited = [field for field in resolve(spec.observation, None, kind) if not in_mask(field)]
+    if found := images_among(suited, "fields"):
+        return found
+    raise ValueError(
+        f"needs a {IMAGE.description}, other than the action mask; "
+        "to use another field as an image, name it with fields="
+    )
 
 
 def rgb(channel_order: str) -> Kind:

@@ -22,6 +22,7 @@ from jaxwrap.spaces.masks import mask_positions
 from jaxwrap.spaces.paths import insert, locate, prune, subtree
 from jaxwrap.spaces.values import coerce
 from jaxwrap.transforms.agent_facts import with_moved_agents
+from jaxwrap.transforms.leafwise import leaves_of
 from jaxwrap.transforms.mask_fact import mask_after, with_observation
 
 
@@ -90,7 +91,14 @@ def flatten_action() -> Transform:
         numbers = jax.tree.map(lambda x: Box(shape=x.shape, dtype=x.dtype), spec.action)
         return memory, unflatten(numbers, jnp.ravel(jnp.asarray(action)))
 
-    return Transform(spec_fn, act_fn=act_fn)
+    def inverse_act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        if not all_discrete(spec.action):
+            return memory, flatten(spec.action, action)
+        outer, leaves = spec_fn(spec).action, leaves_of(spec.action, action)
+        joined = jnp.concatenate([x.ravel().astype(outer.dtype) for x in leaves])
+        return memory, joined.reshape(outer.shape)
+
+    return Transform(spec_fn, act_fn=act_fn, inverse_act_fn=inverse_act_fn)
 
 
 @builtin

@@ -1,7 +1,7 @@
 """Transforms that treat each selected leaf by itself."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import chex
 import jax
@@ -18,6 +18,7 @@ from jaxwrap.spaces.fields import Field, Fields, Kind, has, resolve
 from jaxwrap.spaces.rounding import round_to
 from jaxwrap.spaces.values import pair_up, to_device
 from jaxwrap.transforms.mask_fact import after_changing
+from jaxwrap.transforms.per_field import PerField, fit_to, interval, names_fields, value_for
 from jaxwrap.tree import PyTree, named_leaves
 
 Plan = Callable[[Field], tuple[Space, Callable[[jax.Array], Any]]]
@@ -25,6 +26,9 @@ Plan = Callable[[Field], tuple[Space, Callable[[jax.Array], Any]]]
 
 The space is `None` if it depends on a tunable's value.
 """
+
+Undo = Callable[[Field, jax.Array], jax.Array]
+"""For one field of the action: from the env's value to the agent's."""
 
 Choose = Callable[[Spec, str], list[Field]]
 """The fields to act on, in the spec's `"observation"`, `"reward"` or `"action"`."""
@@ -41,7 +45,9 @@ def selecting(fields: Fields, kind: Kind, blocks: bool = False, optional: bool =
     return choose
 
 
-def leafwise(part: str, choose: Choose, plan: Plan, **facts: bool) -> Transform:
+def leafwise(
+    part: str, choose: Choose, plan: Plan, undo: Undo | None = None, **facts: bool
+) -> Transform:
     """Apply a plan to the chosen fields of the `"observation"`, `"reward"` or `"action"`."""
 
     def planned(field: Field) -> tuple[Space, Callable]:
@@ -68,8 +74,15 @@ def leafwise(part: str, choose: Choose, plan: Plan, **facts: bool) -> Transform:
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
         return memory, run(spec, action)
 
+    def undone(field: Field, x: jax.Array) -> jax.Array:
+        mapped = cast(Undo, undo)(field, x)
+        return mapped if field.mask is None else jnp.where(field.mask, mapped, x)
+
+    def inverse_act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        return memory, update_values(spec.action, action, choose(spec, part), undone)
+
     if part == "action":
-        return Transform(spec_fn, act_fn=act_fn)
+        return Transform(spec_fn, act_fn=act_fn, inverse_act_fn=undo and inverse_act_fn)
     return Transform(spec_fn, obs_fn)
 
 
@@ -122,6 +135,25 @@ def _plan(field: Field, plan: Plan, is_action: bool) -> tuple[Space, Callable]:
         for new, old in zip(outer.bounds, field.space.bounds)
     )
     return Box(low, high, outer.shape, dtype), inside_block
+
+
+def with_range(
+    choose: Choose, low: PerField | None, high: PerField | None, finite: bool = False
+) -> Choose:
+    """A choice of fields, each with its part of the options `low` and `high` as its `option`."""
+    is_plain = not any(isinstance(x, tuple) or names_fields(x) for x in (low, high))
+    if is_plain:
+        interval(low, high, finite)  # so that the factory refuses them
+
+    def ranged(spec: Spec, part: str) -> list[Field]:
+        def own(field: Field) -> Field:
+            ends = (value_for(field, spec.spaces[part], x) for x in (low, high))
+            least, most = interval(*ends, finite=finite, strict=finite or is_plain)
+            return field._replace(option=(fit_to(field, least, "low"), fit_to(field, most, "high")))
+
+        return list(map(own, choose(spec, part)))
+
+    return ranged
 
 
 def with_fixed_bounds(choose: Choose) -> Choose:

@@ -32,12 +32,22 @@ def fixed_numbers(name: str, option: PerField) -> list[np.ndarray]:
 
 
 def interval(
-    low: ArrayLike | None, high: ArrayLike | None, finite: bool = False
+    low: ArrayLike | None, high: ArrayLike | None, finite: bool = False, strict: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The options `low` and `high` as float64, where `None` is an open side."""
+    """The options `low` and `high` as float64, where `None` is an open side.
+
+    Unless `strict`, they may meet, as the quantiles of an element that never varied do.
+    """
     least = numbers("low", -np.inf if low is None else low)
     most = numbers("high", np.inf if high is None else high)
-    return (least, most) if options.is_tuned([low, high]) else options.interval(least, most, finite)
+    if options.is_tuned([low, high]):
+        return least, most
+    may_meet = not strict or (np.any(least < most) and not finite)
+    if not np.all(least <= most if may_meet else least < most):
+        raise ValueError(f"low must be below high, got low={least} and high={most}")
+    if finite and not np.all(np.isfinite(least) & np.isfinite(most)):
+        raise ValueError(f"low and high must be finite, got low={least} and high={most}")
+    return least, most
 
 
 def fit_to(field: Field, value: ArrayLike, name: str) -> np.ndarray:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from numpy.typing import ArrayLike
 
 from jaxwrap.core import options
 from jaxwrap.core.transform import Transform
@@ -20,24 +19,23 @@ from jaxwrap.spaces.fields import ANY, NUMBERS, Field, Fields
 from jaxwrap.spaces.leaves import is_whole_range
 from jaxwrap.spaces.rounding import round_to, snap
 from jaxwrap.spaces.values import within
-from jaxwrap.transforms.leafwise import leafwise, selecting, with_fixed_bounds
-from jaxwrap.transforms.per_field import fit_to, interval
+from jaxwrap.transforms.leafwise import leafwise, selecting, with_fixed_bounds, with_range
+from jaxwrap.transforms.per_field import PerField, interval
 
 
 @builtin
-def rescale_observation(low: ArrayLike, high: ArrayLike, *, fields: Fields = None) -> Transform:
+def rescale_observation(low: PerField, high: PerField, *, fields: Fields = None) -> Transform:
     """Map the observation's finite bounds onto `[low, high]`. Integers become float32.
 
     >>> jw.pipe(jw.make("PlanarArm"), jw.rescale_observation(0, 1)).spec.observation["camera"]
     Box(0, 1, (64, 64, 3), float32)
     """
-    interval(low, high, finite=True)
 
     def plan(field: Field) -> tuple[Box | None, Callable]:
         start, end = source = finite_bounds(field, "clip_observation")
         if options.is_tuned([low, high]):
-            return None, functools.partial(_onto_tuned, field, source, _ends(field, low, high))
-        inner, outer = field.space, _ranged(field, low, high)
+            return None, functools.partial(_onto_own, field, source)
+        inner, outer = field.space, _ranged(field)
         target = outer.bounds[0].astype(np.float64), outer.bounds[1].astype(np.float64)
         affine = Affine.between(outer.dtype, source, target)
         largest = dtype_bounds(affine.gain.dtype)[1]
@@ -53,31 +51,34 @@ def rescale_observation(low: ArrayLike, high: ArrayLike, *, fields: Fields = Non
 
         return outer, to_agent
 
-    return leafwise("observation", with_fixed_bounds(selecting(fields, NUMBERS, blocks=True)), plan)
+    choose = with_range(selecting(fields, NUMBERS, blocks=True), low, high, finite=True)
+    return leafwise("observation", with_fixed_bounds(choose), plan)
 
 
 @builtin
 def rescale_action(
-    low: ArrayLike = -1.0, high: ArrayLike = 1.0, *, fields: Fields = None
+    low: PerField = -1.0, high: PerField = 1.0, *, fields: Fields = None
 ) -> Transform:
     """Let the agent act in `[low, high]`: clip to it, then map it onto the env's bounds.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.rescale_action()).spec.action
     Box(-1, 1, (1,), float32)
     """
-    interval(low, high, finite=True)
 
     def plan(field: Field) -> tuple[Box | None, Callable]:
         inner, target = field.space, finite_bounds(field, "clip_action")
         if options.is_tuned([low, high]):
-            return None, lambda x: round_to(inner, rescale(x, _ends(field, low, high), target))
-        outer = _ranged(field, low, high)
+            return None, lambda x: round_to(inner, rescale(x, field.option, target))
+        outer = _ranged(field)
         source = interval(*outer.bounds)
         Affine.between(outer.dtype, source, target)  # refuses ranges that are too far apart
         return outer, lambda action: round_to(inner, rescale(action, source, target))
 
-    choose = selecting(fields, NUMBERS, blocks=True, optional=True)
-    return leafwise("action", with_fixed_bounds(choose), plan, clips_actions=True)
+    def undo(field: Field, x: jax.Array) -> jax.Array:
+        return _onto_own(field, finite_bounds(field, "clip_action"), x)
+
+    choose = with_range(selecting(fields, NUMBERS, blocks=True, optional=True), low, high, True)
+    return leafwise("action", with_fixed_bounds(choose), plan, undo, clips_actions=True)
 
 
 @builtin
@@ -113,21 +114,19 @@ def cast_observation(dtype: DTypeLike, *, fields: Fields = None) -> Transform:
     return leafwise("observation", selecting(fields, NUMBERS if fields is None else ANY), plan)
 
 
-def _ranged(field: Field, low: ArrayLike, high: ArrayLike) -> Box:
-    """The field's shape in floats, between these bounds."""
-    return Box(*_ends(field, low, high), field.space.shape, _float_dtype(field))
-
-
-def _ends(field: Field, low: ArrayLike, high: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    return fit_to(field, low, "low"), fit_to(field, high, "high")
+def _ranged(field: Field) -> Box:
+    """The field's shape in floats, between the bounds that are its option."""
+    low, high = field.option
+    return Box(low, high, field.space.shape, _float_dtype(field))
 
 
 def _float_dtype(field: Field) -> np.dtype:
     return field.space.dtype if field.space.is_continuous else np.dtype(np.float32)
 
 
-def _onto_tuned(field: Field, source: Range, target: Range, x: jax.Array) -> jax.Array:
-    dtype = _float_dtype(field)
+def _onto_own(field: Field, source: Range, x: jax.Array) -> jax.Array:
+    """From `source` onto the range that is the field's option, which may be traced."""
+    dtype, target = _float_dtype(field), field.option
     mapped = Affine.between(dtype, source, target).forward(x).astype(dtype)
     snapped = jnp.clip(mapped, *(end.astype(dtype) for end in target))
     return jnp.where(within(field.space, x), snapped, mapped)

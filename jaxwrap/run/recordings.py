@@ -1,0 +1,173 @@
+"""Recorded data as people have it, made into arrays of one length."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxwrap.run.transitions import FLAGS, Record
+from jaxwrap.spaces import Space
+from jaxwrap.spaces.values import children, pair_up
+from jaxwrap.tree import PyTree, named_leaves
+
+
+def as_pytree(data: Any) -> PyTree:
+    """`data` with a dict for each mapping that JAX does not know, such as an HDF5 group."""
+
+    def opened(leaf: Any) -> Any:
+        return as_pytree(dict(leaf)) if isinstance(leaf, Mapping) else leaf
+
+    return jax.tree.map(opened, data)
+
+
+def is_numeric(array: Any) -> bool:
+    return array.dtype == bool or jnp.issubdtype(array.dtype, jnp.number)
+
+
+def is_literal(node: Any) -> bool:
+    """Whether it is a list that spells out one array of numbers or of text."""
+    scalars = int | float | str | bytes | np.generic
+    return type(node) is list and all(isinstance(x, scalars) or is_literal(x) for x in node)
+
+
+def as_arrays(space: Space | None, value: Any, name: str) -> tuple[PyTree, dict]:
+    """A field as arrays, and the entries of its dicts that no stage can see.
+
+    Those are the ones that its space lacks; or if that is not known, the ones that are no numbers.
+    """
+    value = as_pytree(value)
+    if space is None:
+        value = jax.tree.map(_array, value, is_leaf=is_literal)
+        return _set_aside(value, None) if name == "info" else (value, {})
+    if children(value) is None:
+        return _array(value), {}
+    value, aside = _set_aside(value, space) if "observation" in name else (value, {})
+    parts = [_array(part) for _, _, part in pair_up(space, value, name)]
+    return jax.tree.unflatten(jax.tree.structure(space), parts), aside
+
+
+def put_back(result: PyTree, aside: dict, path: str) -> PyTree:
+    """A result with the entries that `as_arrays` set aside."""
+    if not aside:
+        return result
+    if not isinstance(result, dict):
+        raise ValueError(
+            f"{path!r} has {list(aside)}, which the spec lacks, and the stages leave no dict to "
+            "keep them in; move them to info or extras"
+        )
+    own = {
+        key: put_back(result.get(key, {}), x, f"{path}/{key}") if isinstance(x, _Within) else x
+        for key, x in aside.items()
+        if isinstance(x, _Within) or key not in result
+    }
+    return result | own
+
+
+def require_numbers(given: Record) -> None:
+    for path, leaf in named_leaves(given):
+        if isinstance(leaf, np.ndarray) and not is_numeric(leaf):
+            raise ValueError(
+                f"{path!r} holds {leaf.dtype}, not numbers. Convert it, or leave it out of the "
+                "spec; for episodes of unequal length, pass a list of jw.Trajectory"
+            )
+
+
+def leading_shape(spaces: dict[str, Space], given: Record) -> tuple[int, ...]:
+    """The dimensions before a step's, by the first of these spaces whose field was given."""
+    for name, space in spaces.items():
+        for _, leaf, part in pair_up(space, given[name], name) if name in given else ():
+            return np.shape(part)[: max(np.ndim(part) - leaf.ndim, 0)]
+    raise ValueError("the data has no observation, action, reward or flag to take its shape from")
+
+
+def without_columns(spaces: dict[str, Space], given: Record, rank: int) -> Record:
+    """Flags and rewards of shape `(T, 1)` as `(T,)`."""
+
+    def is_column(name: str) -> bool:
+        shapes = (getattr(x, "shape", None) for x in (spaces[name], given[name]))
+        return next(shapes) == () and (next(shapes) or ())[rank:] == (1,)
+
+    names = [name for name in (*FLAGS, "reward") if name in given and is_column(name)]
+    return given | {name: given[name][..., 0] for name in names}
+
+
+def aligned(given: Record, axis: int) -> tuple[Record, bool]:
+    """Fields of one length, and whether that took making a last observation the last next one."""
+    lengths = {path: np.shape(x)[axis] for path, x in named_leaves(given) if np.ndim(x) > axis}
+    if len(set(lengths.values())) < 2:
+        return given, False
+    least = min(lengths.values())
+    is_extra = all(n == least + (path.split("/")[0] == "observation") for path, n in lengths.items())
+    if not is_extra or "next_observation" in given:
+        raise ValueError(
+            f"the fields differ in length along axis {axis}: {lengths}. Give each one entry for "
+            "every step, or the observation one more; anything else goes in extras"
+        )
+    for flag in (given[name] for name in FLAGS if name in given):
+        if not isinstance(flag, jax.core.Tracer) and np.any(cut(np.asarray(flag), axis, 0, -1)):
+            raise ValueError(
+                "there is one more observation than steps, but also an end before the last step, "
+                "whose final observation is missing; drop the last one, or pass a list of episodes"
+            )
+    seen = given["observation"]
+    pair = {"observation": cut(seen, axis, 0, -1), "next_observation": cut(seen, axis, 1, None)}
+    return given | pair, True
+
+
+def missing_end(given: Record, lead: tuple[int, ...], axis: int) -> Record:
+    """The `done` of a whole episode, unless its own flags say when it ends."""
+    if "done" in given or given.keys() >= {"terminated", "truncated"}:
+        return {}
+    done = np.zeros(lead, bool)
+    np.moveaxis(done, axis, 0)[-1:] = True
+    for name in given.keys() & set(FLAGS):
+        flag = given[name]
+        done = (jnp if isinstance(flag, jax.core.Tracer) else np).logical_or(done, flag)
+    return {"done": done}
+
+
+def cut(tree: PyTree, axis: int, start: int, stop: int | None) -> PyTree:
+    index = (*[slice(None)] * axis, slice(start, stop))
+    return jax.tree.map(lambda x: x[index] if np.ndim(x) > axis else x, tree)
+
+
+class _Within(dict):
+    """What was set aside of a dict that stays."""
+
+
+def _set_aside(value: Any, space: Space | None) -> tuple[Any, dict]:
+    known = None if space is None else children(space)
+    if not isinstance(value, dict) or (space is not None and known is None):
+        return value, {}
+    if known and not known.keys() <= set(map(str, value)):
+        return value, {}  # for the error to show all that there is
+    kept, aside = value.copy(), _Within()
+    for key, part in value.items():
+        if known is None:
+            is_seen = isinstance(part, dict) or all(map(_is_for_jax, jax.tree.leaves(part)))
+        else:
+            is_seen = str(key) in known
+        if not is_seen:
+            aside[key] = jax.tree.map(_array, kept.pop(key), is_leaf=is_literal)
+            continue
+        kept[key], inside = _set_aside(part, known and known[str(key)])
+        aside |= {key: inside} if inside else {}
+    return kept, aside
+
+
+def _is_for_jax(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | int | float) or (hasattr(leaf, "dtype") and is_numeric(leaf))
+
+
+def _array(part: Any) -> Any:
+    """A list, or an array that is still on disk, as NumPy's. What is traced stays as it is."""
+    if isinstance(part, jax.Array | np.ndarray | int | float | str | bytes):
+        return part
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(part)):
+        return jnp.asarray(part)
+    try:
+        return np.asarray(part)
+    except ValueError:  # its rows differ in length
+        return np.fromiter(part, object)
