@@ -20,14 +20,16 @@ from jaxwrap.pipeline.tuning import tune, tuned_values
 from jaxwrap.plot.plots import plot_stages, plot_trajectory
 from jaxwrap.plot.video import gif
 from jaxwrap.run.evaluation import evaluate
-from jaxwrap.run.offline import as_transform
+from jaxwrap.run.offline import as_transform, deployed
 from jaxwrap.run.policies import policy
 from jaxwrap.run.replay import apply
 from jaxwrap.run.rollout import rollout
+from jaxwrap.run.summary import summarize
 from jaxwrap.run.trajectory import Trajectory, episode_stats
 from jaxwrap.spaces import Box, Discrete
 from jaxwrap.stages.atari import atari_preprocessing
 from jaxwrap.stages.autoreset import autoreset
+from jaxwrap.stages.chunks import chunk_action
 from jaxwrap.stages.lives import episodic_life
 from jaxwrap.stages.noop import noop_reset
 from jaxwrap.stages.normalize import freeze, normalize_observation, normalize_reward
@@ -52,6 +54,7 @@ from jaxwrap.transforms.chain import chain
 from jaxwrap.transforms.clip import clip_action, clip_observation, clip_reward
 from jaxwrap.transforms.delay import delay_action, delay_observation
 from jaxwrap.transforms.discretize import discretize_action
+from jaxwrap.transforms.ensemble import ensemble_action
 from jaxwrap.transforms.episode import non_episodic, record_episodes, terminate_when, time_limit
 from jaxwrap.transforms.expand import expand_as, expand_done
 from jaxwrap.transforms.functions import map_action, map_observation, map_reward
@@ -66,8 +69,15 @@ from jaxwrap.transforms.layout import (
     select,
 )
 from jaxwrap.transforms.noise import add_noise
+from jaxwrap.transforms.relative import relative_action
 from jaxwrap.transforms.rescale import cast_observation, rescale_action, rescale_observation
-from jaxwrap.transforms.scale import scale_action, scale_observation, standardize_observation
+from jaxwrap.transforms.scale import (
+    scale_action,
+    scale_observation,
+    standardize_action,
+    standardize_observation,
+)
+from jaxwrap.transforms.shift import random_shift
 
 __all__ = [
     "Box",
@@ -89,6 +99,7 @@ __all__ = [
     "channels_first",
     "check",
     "checked",
+    "chunk_action",
     "clip_action",
     "clip_observation",
     "clip_reward",
@@ -96,8 +107,10 @@ __all__ = [
     "crop",
     "delay_action",
     "delay_observation",
+    "deployed",
     "describe",
     "discretize_action",
+    "ensemble_action",
     "episode_stats",
     "episodic_life",
     "evaluate",
@@ -139,9 +152,11 @@ __all__ = [
     "raise_if_invalid",
     "random_crop",
     "random_flip",
+    "random_shift",
     "randomize",
     "record_episodes",
     "register",
+    "relative_action",
     "rename",
     "rescale_action",
     "rescale_observation",
@@ -152,9 +167,11 @@ __all__ = [
     "select",
     "spaces",
     "stack_agents",
+    "standardize_action",
     "standardize_observation",
     "statistics",
     "sticky_action",
+    "summarize",
     "terminate_when",
     "time_aware",
     "time_limit",

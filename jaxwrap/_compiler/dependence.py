@@ -54,7 +54,9 @@ def computation(fn: Callable[..., Any], *inputs: Any) -> Hashable:
     jaxpr, count = without_constants(traced), len(traced.consts)
     kept = [index >= count for index in range(len(jaxpr.invars))]
     jaxpr, used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=kept)
-    return structure(jaxpr), tuple(Constant(x) for x, is_used in zip(traced.consts, used) if is_used)
+    return structure(jaxpr), tuple(
+        Constant(x) for x, is_used in zip(traced.consts, used) if is_used
+    )
 
 
 def _sources(jaxpr: Any) -> list[int | None]:

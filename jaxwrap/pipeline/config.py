@@ -17,7 +17,7 @@ from jaxwrap.core.options import Count, Latency
 from jaxwrap.core.recipe import HasRecipe
 from jaxwrap.core.stage import Stage
 from jaxwrap.core.tunable import Tunable, tunable
-from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.pipeline.pipe import StageLike, lifted, pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import FACTORIES
 from jaxwrap.spaces.sampling import is_key
@@ -34,39 +34,59 @@ _UNREGISTERED = (
 )
 
 
-def to_config(env: Env) -> dict[str, Any]:
+def to_config(subject: Env | StageLike | Sequence[StageLike]) -> dict[str, Any]:
     """The calls that build a pipeline. A mesh is left out, and so is an unregistered env.
 
     Whatever `from_config` could not build again is refused.
 
+    Args:
+        subject: A pipeline; or with no env under it, a stage, a chain or a list of stages.
+
     >>> jw.to_config(jw.pipe(jw.make("CartPole-v1"), jw.time_limit(100)))["stages"]
     [{'name': 'time_limit', 'args': {'steps': 100}}]
     """
-    env = pipe(env)
-    bare = env.lineage()[0]
-    source = _call(bare, bare.name) if bare.recipe else None
-    stages = [_call(stage, repr(stage)) for stage in env.stages]
-    return {"version": VERSION, "env": source, "stages": stages}
+    config: dict[str, Any] = {"version": VERSION, "env": None}
+    stages: Sequence[Stage]
+    if isinstance(subject, Env):
+        env = pipe(subject)
+        bare, stages = env.lineage()[0], env.stages
+        config["env"] = _call(bare, bare.name) if bare.recipe else None
+    else:
+        stages = lifted(subject if isinstance(subject, Sequence) else [subject])
+        config["form"] = "list" if isinstance(subject, Sequence) else "stage"
+    return config | {"stages": [_call(stage, repr(stage)) for stage in stages]}
 
 
-def from_config(config: Mapping[str, Any], env: Env | None = None) -> Pipeline:
-    """Build a pipeline from a config, calling only registered factories. `env` replaces its env.
+def from_config(config: Mapping[str, Any], env: Env | None = None) -> Any:
+    """Build what `to_config` saved, calling only registered factories.
+
+    Args:
+        config: What `to_config` gave, or the same written by hand.
+        env: An env to put under the stages, in the place of the config's if that has one.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.time_limit(100))
     >>> jw.from_config(jw.to_config(env)) == env
     True
+    >>> jw.from_config(jw.to_config([jw.frame_stack(2), jw.clip_action()]))
+    [frame_stack(2), clip_action()]
     """
     with blame("from_config"):
-        _require_keys(config, "a config", {"version", "env", "stages"})
+        _require_keys(config, "a config", {"version", "env", "form", "stages"})
         if config.get("version") != VERSION:
             raise ValueError(
                 f"this release reads version {VERSION}, got {config.get('version')!r}; "
                 "set it, or upgrade jaxwrap if the config is newer"
             )
-        if env is None and config.get("env") is None:
-            raise ValueError("the config names no env; pass one as env=")
-        source = _build(config["env"]) if env is None else env
-        return pipe(source, *map(_build, config.get("stages") or ()))
+        stages = list(map(_build, config.get("stages") or ()))
+        if env is not None or config.get("env") is not None:
+            return pipe(_build(config["env"]) if env is None else env, *stages)
+        if config.get("form") == "list":
+            return stages
+        if config.get("form") == "stage":
+            return stages[0] if len(stages) == 1 else FACTORIES["chain"].build(*stages)
+        raise ValueError(
+            """the config names no env; pass one as env=, or add "form": "list" for its stages"""
+        )
 
 
 def _call(product: HasRecipe, title: str) -> dict[str, Any]:
@@ -75,7 +95,8 @@ def _call(product: HasRecipe, title: str) -> dict[str, Any]:
             raise ValueError(_UNREGISTERED)
         if isinstance(product, Stage) and product.is_altered:
             raise ValueError(
-                "its factory has no way to say it is frozen; save the pipeline unfrozen"
+                "its factory has no way to say that it is frozen, tuned or deployed; save the "
+                "stages as they were built, and do that after loading"
             )
         if _home(recipe.factory.build) != _home(FACTORIES[recipe.name].build):
             raise ValueError(

@@ -29,7 +29,9 @@ def in_order(
         if stride == 1:
             return results
         spaced = _interleaved(typed, keys, records, stride)
-        return results | {name: spaced[name] for name in ("observation", "action", "next_observation")}
+        return results | {
+            name: spaced[name] for name in ("observation", "action", "next_observation")
+        }
 
     keys, records = jax.tree.map(lambda x: jnp.moveaxis(x, time, last), (keys, records))
     return jax.tree.map(lambda x: jnp.moveaxis(x, last, time), over(replay, last, keys, records))
@@ -38,7 +40,9 @@ def in_order(
 def _interleaved(typed: TypedTransform, keys: chex.PRNGKey, records: Record, stride: int) -> Record:
     length = len(keys)
     steps = jnp.minimum(jnp.arange(-(-length // stride) * stride), length - 1).reshape(-1, stride)
-    ended = jax.lax.reduce_window(records["done"], False, jax.lax.max, (stride,), (1,), [(0, stride - 1)])
+    ended = jax.lax.reduce_window(
+        records["done"], False, jax.lax.max, (stride,), (1,), [(0, stride - 1)]
+    )
     lanes = jax.tree.map(lambda x: x[steps], (keys, records | {"done": ended}))
     results = jax.vmap(functools.partial(_replay, typed), 1, 1)(*lanes)
     return jax.tree.map(lambda x: x.reshape(steps.size, *x.shape[2:])[:length], results)
@@ -53,7 +57,10 @@ def _replay(typed: TypedTransform, keys: chex.PRNGKey, records: Record) -> Recor
         memory: Memory = jax.tree.unflatten(containers, leaves)
         memory, seen = typed.observe(last_key, memory, step_of(last, record["observation"]))
         memory, observation = typed.begin_if(
-            last["done"], jax.random.fold_in(key, 2), record["observation"], (memory, seen.observation)
+            last["done"],
+            jax.random.fold_in(key, 2),
+            record["observation"],
+            (memory, seen.observation),
         )
         memory, out = advance(typed, key, memory, record)
         return jax.tree.leaves(typed.types.fit_state(memory)), out | {"observation": observation}

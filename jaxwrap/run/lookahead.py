@@ -56,7 +56,11 @@ def through_stages(
                 "keep it in the data, or pass a list of whole episodes"
             )
         middle["action"], added[VALID] = _next_actions(
-            first["action"], jnp.broadcast_to(ends, lead), chunk.size, reading.time_axis or 0, length
+            first["action"],
+            jnp.broadcast_to(ends, lead),
+            chunk.size,
+            reading.time_axis or 0,
+            length,
         )
     results = passes.run(outer, spec, middle, lead, keys[1], reading._replace(stride=chunk.execute))
     if (done := results.pop("done", None)) is not None and "done" in given:

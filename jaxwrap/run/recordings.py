@@ -12,6 +12,9 @@ from jaxwrap.spaces import Space
 from jaxwrap.spaces.values import children, pair_up
 from jaxwrap.tree import PyTree, named_leaves
 
+Aside = dict[tuple, Any]
+"""Entries of nested dicts, by their keys."""
+
 
 def as_pytree(data: Any) -> PyTree:
     """`data` with a dict for each mapping that JAX does not know, such as an HDF5 group."""
@@ -32,7 +35,7 @@ def is_literal(node: Any) -> bool:
     return type(node) is list and all(isinstance(x, scalars) or is_literal(x) for x in node)
 
 
-def as_arrays(space: Space | None, value: Any, name: str) -> tuple[PyTree, dict]:
+def as_arrays(space: Space | None, value: Any, name: str) -> tuple[PyTree, Aside]:
     """A field as arrays, and the entries of its dicts that no stage can see.
 
     Those are the ones that its space lacks; or if that is not known, the ones that are no numbers.
@@ -48,21 +51,22 @@ def as_arrays(space: Space | None, value: Any, name: str) -> tuple[PyTree, dict]
     return jax.tree.unflatten(jax.tree.structure(space), parts), aside
 
 
-def put_back(result: PyTree, aside: dict, path: str) -> PyTree:
-    """A result with the entries that `as_arrays` set aside."""
-    if not aside:
-        return result
-    if not isinstance(result, dict):
-        raise ValueError(
-            f"{path!r} has {list(aside)}, which the spec lacks, and the stages leave no dict to "
-            "keep them in; move them to info or extras"
-        )
-    own = {
-        key: put_back(result.get(key, {}), x, f"{path}/{key}") if isinstance(x, _Within) else x
-        for key, x in aside.items()
-        if isinstance(x, _Within) or key not in result
-    }
-    return result | own
+def put_back(result: PyTree, aside: Aside, name: str) -> PyTree:
+    """A result with the entries that `as_arrays` set aside, unless a stage took their places."""
+
+    def with_entry(node: PyTree, keys: tuple, value: Any) -> PyTree:
+        if not isinstance(node, dict):
+            raise ValueError(
+                f"{name!r} has {['/'.join(map(str, keys)) for keys in aside]}, which the spec "
+                "lacks, and the stages leave no dict to keep them in; move them to info or extras"
+            )
+        first, *rest = keys
+        own = with_entry(node.get(first, {}), tuple(rest), value) if rest else node.get(first, value)
+        return node | {first: own}
+
+    for keys, value in aside.items():
+        result = with_entry(result, keys, value)
+    return result
 
 
 def require_numbers(given: Record) -> None:
@@ -99,7 +103,9 @@ def aligned(given: Record, axis: int) -> tuple[Record, bool]:
     if len(set(lengths.values())) < 2:
         return given, False
     least = min(lengths.values())
-    is_extra = all(n == least + (path.split("/")[0] == "observation") for path, n in lengths.items())
+    is_extra = all(
+        n == least + (path.split("/")[0] == "observation") for path, n in lengths.items()
+    )
     if not is_extra or "next_observation" in given:
         raise ValueError(
             f"the fields differ in length along axis {axis}: {lengths}. Give each one entry for "
@@ -114,6 +120,15 @@ def aligned(given: Record, axis: int) -> tuple[Record, bool]:
     seen = given["observation"]
     pair = {"observation": cut(seen, axis, 0, -1), "next_observation": cut(seen, axis, 1, None)}
     return given | pair, True
+
+
+def without_last(aside: Aside, axis: int, length: int) -> Aside:
+    """`aside`, with the arrays that have one entry more than `length` cut to that."""
+
+    def shortened(x: Any) -> Any:
+        return cut(x, axis, 0, length) if np.shape(x)[axis : axis + 1] == (length + 1,) else x
+
+    return {keys: jax.tree.map(shortened, value) for keys, value in aside.items()}
 
 
 def missing_end(given: Record, lead: tuple[int, ...], axis: int) -> Record:
@@ -133,32 +148,30 @@ def cut(tree: PyTree, axis: int, start: int, stop: int | None) -> PyTree:
     return jax.tree.map(lambda x: x[index] if np.ndim(x) > axis else x, tree)
 
 
-class _Within(dict):
-    """What was set aside of a dict that stays."""
-
-
-def _set_aside(value: Any, space: Space | None) -> tuple[Any, dict]:
+def _set_aside(value: Any, space: Space | None) -> tuple[Any, Aside]:
     known = None if space is None else children(space)
     if not isinstance(value, dict) or (space is not None and known is None):
         return value, {}
     if known and not known.keys() <= set(map(str, value)):
         return value, {}  # for the error to show all that there is
-    kept, aside = value.copy(), _Within()
+    kept, aside = value.copy(), {}
     for key, part in value.items():
         if known is None:
             is_seen = isinstance(part, dict) or all(map(_is_for_jax, jax.tree.leaves(part)))
         else:
             is_seen = str(key) in known
         if not is_seen:
-            aside[key] = jax.tree.map(_array, kept.pop(key), is_leaf=is_literal)
+            aside[(key,)] = jax.tree.map(_array, kept.pop(key), is_leaf=is_literal)
             continue
         kept[key], inside = _set_aside(part, known and known[str(key)])
-        aside |= {key: inside} if inside else {}
+        aside |= {(key, *keys): x for keys, x in inside.items()}
     return kept, aside
 
 
 def _is_for_jax(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | int | float) or (hasattr(leaf, "dtype") and is_numeric(leaf))
+    return isinstance(leaf, jax.Array | int | float) or (
+        hasattr(leaf, "dtype") and is_numeric(leaf)
+    )
 
 
 def _array(part: Any) -> Any:

@@ -70,7 +70,12 @@ def recorded_spaces(spec: Spec) -> dict[str, Space]:
 
 
 def transform_records(
-    transform: Transform, spec: Spec, given: Record, lead: tuple[int, ...], key: chex.PRNGKey | None, reading: Reading
+    transform: Transform,
+    spec: Spec,
+    given: Record,
+    lead: tuple[int, ...],
+    key: chex.PRNGKey | None,
+    reading: Reading,
 ) -> tuple[Record, list[Cast]]:
     """Transform the `given` fields of transitions."""
     spaces, time_axis = recorded_spaces(spec), reading.time_axis
@@ -147,11 +152,13 @@ def _types(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree)
 
 
-def _for_actions(transform: Transform, typed: TypedTransform, actions: str | None) -> TypedTransform:
+def _for_actions(
+    transform: Transform, typed: TypedTransform, actions: str | None
+) -> TypedTransform:
     if actions is None and typed.changes_action():
         raise ValueError(
             f'{transform} changes actions, so say whose the data has: actions="env" turns the '
-            "env's, as in demonstrations, into the agent's, and actions=\"agent\" goes the other way"
+            """env's, as in demonstrations, into the agent's; actions="agent" goes the other way"""
         )
     return typed.inverted(transform.inverse_act_fn) if actions == "env" else typed
 

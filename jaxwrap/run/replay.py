@@ -127,7 +127,8 @@ def _run(job: _Job, given: Record, is_episode: bool = False) -> Record:
         ends = recordings.missing_end(given, lead, axis) if is_episode or has_last else {}
     results = _compiled(job, given | ends, lead)
     for name, (_, aside) in found.items():
-        aside = recordings.cut(aside, axis % len(lead), 0, -1) if has_last and name != "info" else aside
+        if has_last:
+            aside = recordings.without_last(aside, axis % len(lead), lead[axis])
         results[name] = recordings.put_back(results[name], aside, name)
     return {name: x for name, x in results.items() if name not in ends}
 

@@ -30,7 +30,9 @@ class Summary:
     quantiles: dict[float, PyTree]
 
 
-def summarize(data: PyTree | Iterable[PyTree], quantiles: Sequence[float] = (0.01, 0.99)) -> Summary:
+def summarize(
+    data: PyTree | Iterable[PyTree], quantiles: Sequence[float] = (0.01, 0.99)
+) -> Summary:
     """The `mean`, `std`, `min`, `max` and `quantiles[q]` of each element, in float64.
 
     It streams, in memory that does not grow with the data. Every per-field option takes its trees.
@@ -127,11 +129,16 @@ class _Running:
             self.ranks = (self.ranks or Counts(block.shape[1])).added(block)
         # Each element's samples are made adjacent, since only then does NumPy sum in pairs.
         values = block.T.astype(np.float64, order="C")
-        self.low, self.high = np.minimum(self.low, values.min(1)), np.maximum(self.high, values.max(1))
+        self.low, self.high = (
+            np.minimum(self.low, values.min(1)),
+            np.maximum(self.high, values.max(1)),
+        )
         mean, share = values.mean(1), len(block) / (self.count + len(block))
         values -= mean[:, None]
         gap = mean - self.mean
-        self.squares = self.squares + np.square(values, out=values).sum(1) + gap**2 * (self.count * share)
+        self.squares = (
+            self.squares + np.square(values, out=values).sum(1) + gap**2 * (self.count * share)
+        )
         self.mean, self.count = self.mean + gap * share, self.count + len(block)
 
     def result(self, levels: list[float]) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""A transform's work on whole recorded transitions: what it reads and hands on, and each by itself."""
+"""A transform's work on one recorded transition, and what that work depends on."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from typing import Any
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxwrap._compiler import tracing
@@ -60,13 +59,17 @@ def forgets(typed: TypedTransform) -> bool:
 
 def looks_back(typed: TypedTransform) -> bool:
     """Whether an observation depends on the reward, flags or info that came with it."""
-    step = blank_step(typed.inner)
+    blank, key = blank_step(typed.inner), jax.random.key(0)
 
-    def observation(step_without_observation: TimeStep) -> Any:
-        whole = step_without_observation.replace(observation=step.observation)
-        return typed.observe(jax.random.key(0), typed.types.state, whole)[1].observation
+    def observe(memory: Memory, step: TimeStep) -> tuple:
+        memory, step = typed.observe(key, memory, step.replace(observation=blank.observation))
+        return memory, step.observation
 
-    return bool(reads(observation, step_without_observation=step))
+    def observations(memory: Memory, steps: TimeStep) -> Any:
+        return jax.lax.scan(observe, memory, steps)[1]
+
+    steps = tracing.abstract(blank, (2,))
+    return "steps" in reads(observations, memory=typed.types.state, steps=steps)
 
 
 def entries_that_follow_done(typed: TypedTransform) -> set[str]:

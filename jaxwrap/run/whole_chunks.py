@@ -55,7 +55,9 @@ def whole_chunks(inner: Transform, stage: Stage, outer: Transform) -> Transform:
             own, step = inner.obs_fn(spec, key, None, step)
             memory = _new_chunk(chunked(spec), None, placeholder(chunked(spec).action))
         else:
-            due = jax.tree.map(lambda x: jnp.take(x, memory["played"], 0, mode="clip"), memory["chunk"])
+            due = jax.tree.map(
+                lambda x: jnp.take(x, memory["played"], 0, mode="clip"), memory["chunk"]
+            )
             own, _ = inner.act_fn(spec, key, memory["inner"], due)
             own, step = inner.obs_fn(spec, key, own, step)
             reward = jax.tree.map(jnp.add, memory["reward"], step.reward)
@@ -92,11 +94,17 @@ class _WholeChunks(Transform):
 def _new_chunk(spec: Spec, outer: Memory, actions: Action) -> dict[str, Any]:
     """A plain dict, which a process without jaxwrap can take from an exported function."""
     reward = jax.tree.map(jnp.zeros_like, placeholder(spec.reward))
-    return {"outer": outer, "latest": outer, "chunk": actions, "played": jnp.int32(0), "reward": reward}
+    return {
+        "outer": outer,
+        "latest": outer,
+        "chunk": actions,
+        "played": jnp.int32(0),
+        "reward": reward,
+    }
 
 
 def _planning_ahead(inner: Transform, spec: Spec) -> Spec:
-    """The spec after `inner`, each of whose links must be able to map a chunk before it is played."""
+    """The spec after `inner`, whose links must be able to map a chunk before it is played."""
     for link in inner.links:
         with blame(link):
             typed = TypedTransform(link, spec)

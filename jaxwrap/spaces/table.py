@@ -73,8 +73,8 @@ def lines_of(space: Space, before: Space) -> list[Line]:
 def _text(leaf: object) -> str:
     if not isinstance(leaf, Leaf):
         raise TypeError(
-            f"describe takes a space, a spec or an env, but found {type(leaf).__name__}; "
-            "for data pass jw.spaces.infer(data), and for a stage jw.pipe(env, stage)"
+            f"describe takes a space, a spec, an env or stages, but found {type(leaf).__name__}; "
+            "for data pass jw.spaces.infer(data)"
         )
     return _values(leaf) + ("" if leaf.name is None else f", named {leaf.name!r}")
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxwrap.core import options
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
-from jaxwrap.core.tunable import Tunable, ranging
+from jaxwrap.core.tunable import Tunable
 from jaxwrap.pipeline.registry import builtin_with
 from jaxwrap.spaces import Box, Leaf
 from jaxwrap.spaces.affine import Affine
