@@ -134,7 +134,8 @@ TUNED = st.sampled_from(
         *(jw.time_limit(jw.tunable("steps", 2)), jw.clip_reward(-1, SIZE), jw.clip_action(0, SIZE)),
         *(jw.clip_observation(0, SIZE), jw.scale_observation(SIZE), jw.scale_action(SIZE)),
         *(jw.rescale_observation(0, SIZE), jw.rescale_action(0, SIZE)),
-        jw.standardize_observation(SIZE, SIZE),
+        *(jw.standardize_observation(SIZE, SIZE), jw.standardize_action(SIZE, SIZE)),
+        *(jw.ensemble_action(2, SIZE), jw.random_shift(jw.tunable("pad", 1))),
     ]
 )
 
@@ -173,6 +174,11 @@ def built_in_stages(spec):
     return st.one_of(
         st.builds(jw.scale_observation, number, fields=fields),
         st.builds(jw.scale_action, number),
+        st.builds(jw.standardize_action, number, number.map(abs)),
+        st.builds(jw.relative_action, field),
+        st.builds(jw.chunk_action, size, st.sampled_from([None, 1])),
+        st.builds(jw.ensemble_action, size, number),
+        st.builds(jw.random_shift, size, fields=fields),
         st.builds(jw.standardize_observation, number, number.map(abs), fields=fields),
         *(
             st.builds(lambda ends, fields, make=make: make(*ends, fields=fields), ranges, fields)

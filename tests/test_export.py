@@ -26,6 +26,9 @@ STAGES = [
         jw.cast_observation("float32"),
     ),
     *(
+        jw.random_shift(1, fields="camera"),
+        jw.relative_action("goal"),
+        jw.standardize_action(1, 2),
         jw.scale_action(3),
         jw.clip_action(),
         jw.rescale_action(),
@@ -46,6 +49,11 @@ STAGES = [
         jw.clip_reward(-1, 1),
     ),
     *(jw.map_observation(abs), jw.map_reward(abs), jw.map_action(lambda a: [a, a], jw.Discrete(2))),
+    *(
+        jw.chunk_action(2),
+        jw.map_action(lambda a: a.astype(int), jw.Box(0, 1, (2,))),
+        jw.ensemble_action(2),
+    ),
     *(
         jw.autoreset(),
         jw.vectorize(64),

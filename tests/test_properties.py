@@ -299,7 +299,8 @@ def check_replay(single, env, start, steps, actions):
     recorded = as_trajectory(
         *jax.jit(lambda a: run(raw, a))(values(raw.spec.action, STEPS, ENVS)), actions
     )
-    replayed = jw.apply(single, raw.spec, recorded).replace(action=None, info=None)
+    replayed = jw.apply(single, raw.spec, recorded, actions="agent")
+    replayed = replayed.replace(action=None, info=None)
     assert_close(replayed, as_trajectory(start, steps, None))
 
 

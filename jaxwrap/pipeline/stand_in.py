@@ -36,7 +36,9 @@ class _StandIn(Env):
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[State, TimeStep]:
         space = self.spec.observation
         shown = sample(space, key) if self.observation is None else self.observation
-        return (), blank_step(self.spec).replace(observation=coerce(space, shown, (), "observation"))
+        return (), blank_step(self.spec).replace(
+            observation=coerce(space, shown, (), "observation")
+        )
 
     def step(
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import chex
@@ -12,13 +12,16 @@ import jax
 import numpy as np
 
 from jaxwrap.core import options
-from jaxwrap.core.env import Env
+from jaxwrap.core.env import Env, Observation
 from jaxwrap.core.errors import blame
-from jaxwrap.pipeline.pipe import pipe
+from jaxwrap.core.spec import Spec
+from jaxwrap.pipeline.pipe import StageLike, pipe
+from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.stand_in import on_spec
 from jaxwrap.plot.frames import as_rgb, black_and_white, one_env, space_of_steps
 from jaxwrap.plot.taps import observe_stages
 from jaxwrap.run.trajectory import Trajectory
-from jaxwrap.spaces import Leaf, Space
+from jaxwrap.spaces import Box, Leaf, Space, infer
 from jaxwrap.spaces.fields import Field, Fields, resolve
 from jaxwrap.spaces.images import IMAGE
 from jaxwrap.spaces.sampling import typed_key
@@ -44,27 +47,40 @@ _LEGEND: dict[str, Any] = {
 
 
 def plot_stages(
-    env: Env,
+    env: Env | StageLike | Sequence[StageLike],
     key: chex.PRNGKey | None = None,
     *,
     fields: Fields = None,
     num_steps: int = 0,
     statistics: Mapping | None = None,
+    spec: Spec | None = None,
+    observation: Observation = None,
 ) -> "Figure":
     """One env's observation as each stage passes it on, after `num_steps` random actions.
 
     Images are drawn as images, and vectors against their bounds. A stage that lacks `fields`
     shows what it has.
 
+    Args:
+        env: A pipeline; or with no env under it, a stage, a chain or a list of stages.
+        key: For the env's and the stages' draws.
+        fields: What to draw; by default the first few.
+        num_steps: How many steps to take first.
+        statistics: The running statistics to start from.
+        spec: For stages with no env, what they run on.
+        observation: For stages with no env, what to show them; by default a sample of `spec`.
+
     >>> len(jw.plot_stages(jw.pipe(jw.make("Pendulum-v1"), jw.frame_stack(2))).axes)
     2
     """
     with blame("plot_stages"):
         options.whole("num_steps", num_steps, least=0)
-        titles, lineage = zip(*pipe(env).titled_lineage())
+        pipeline = pipe(env) if isinstance(env, Env) else _without_env(env, spec, observation)
+        titles, lineage = zip(*pipeline.titled_lineage())
+        titles = titles if isinstance(env, Env) else ("observation", *titles[1:])
         chosen = _fields_of_each([after.spec.observation for after in lineage], fields)
         key = jax.random.key(0) if key is None else typed_key(key)
-        observations = observe_stages(pipe(env), key, num_steps, statistics)
+        observations = observe_stages(pipeline, key, num_steps, statistics)
     columns = [
         [_Panel(field.path, field.space, leaves[field.position]) for field in own]
         for own, leaves in zip(chosen, map(jax.tree.leaves, observations))
@@ -110,6 +126,15 @@ def plot_trajectory(trajectory: Trajectory, fields: Fields = None, *, env: int =
     panels[-1].set_xlabel("step (dotted lines end episodes)", **_TEXT)
     figure.align_ylabels()
     return figure
+
+
+def _without_env(
+    stages: StageLike | Sequence[StageLike], spec: Spec | None, observation: Observation
+) -> Pipeline:
+    if spec is None and observation is None:
+        raise ValueError("stages with no env need spec=, or an observation= to show them")
+    spec = Spec(infer(observation), Box()) if spec is None else spec
+    return on_spec(spec, stages if isinstance(stages, Sequence) else [stages], observation)
 
 
 def _figure(width: float, height: float) -> "Figure":

@@ -112,7 +112,11 @@ def _next_actions(
         end = jax.lax.reduce_window(ends, len(done), jax.lax.min, (size,), (1,), [(0, size - 1)])
         wanted = steps[:, None] + jnp.arange(size, dtype=jnp.int32)[None]
         index = jnp.minimum(wanted, end[:, None])
-        return jax.tree.map(lambda x: jnp.take(x, index, 0, mode="clip"), actions), wanted == index
+
+        def taken(x: jax.Array) -> jax.Array:
+            return jnp.take(x, index, 0, mode="clip").reshape(index.shape + x.shape[1:])
+
+        return jax.tree.map(taken, actions), wanted == index
 
     time, last = time_axis % done.ndim, done.ndim - 1
     moved = jax.tree.map(lambda x: jnp.moveaxis(x, time, last), (actions, done.astype(bool)))

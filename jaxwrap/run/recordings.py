@@ -61,7 +61,9 @@ def put_back(result: PyTree, aside: Aside, name: str) -> PyTree:
                 "lacks, and the stages leave no dict to keep them in; move them to info or extras"
             )
         first, *rest = keys
-        own = with_entry(node.get(first, {}), tuple(rest), value) if rest else node.get(first, value)
+        own = (
+            with_entry(node.get(first, {}), tuple(rest), value) if rest else node.get(first, value)
+        )
         return node | {first: own}
 
     for keys, value in aside.items():

@@ -1,6 +1,6 @@
 """Actions as offsets from what the agent observes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import chex
@@ -53,21 +53,20 @@ def relative_action(
 
     def obs_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, step: TimeStep) -> tuple:
         seen = leaves_of(spec.observation, step.observation)
-        return {f.position: f.option.read(seen[f.option.position]) for f in chosen(spec)}, step
+        return [f.option.read(seen[f.option.position]) for f in chosen(spec)], step
 
-    def act_fn(spec: Spec, key: chex.PRNGKey, origins: Memory, action: Action) -> tuple:
-        def added(field: Field, offset: jax.Array) -> jax.Array:
-            total = offset + field.option.spread(origins[field.position], field)
-            return snap(total.astype(field.space.dtype), field.space, field.selected)
+    def moved(spec: Spec, memory: Memory, action: Action, move: Callable) -> tuple:
+        own = [f._replace(option=f.option.spread(x, f)) for f, x in zip(chosen(spec), memory)]
+        return memory, update_values(spec.action, action, own, move)
 
-        return origins, update_values(spec.action, action, chosen(spec), added)
+    def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        def added(field: Field, x: jax.Array) -> jax.Array:
+            return snap((x + field.option).astype(field.space.dtype), field.space, field.selected)
 
-    def inverse(spec: Spec, key: chex.PRNGKey, origins: Memory, action: Action) -> tuple:
-        def offset(field: Field, x: jax.Array) -> jax.Array:
-            origin = field.option.spread(origins[field.position], field)
-            return (x - origin).astype(field.space.dtype)
+        return moved(spec, memory, action, added)
 
-        return origins, update_values(spec.action, action, chosen(spec), offset)
+    def inverse(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
+        return moved(spec, memory, action, lambda f, x: (x - f.option).astype(f.space.dtype))
 
     return Transform(spec_fn, obs_fn, act_fn, inverse_act_fn=inverse)
 

@@ -44,7 +44,9 @@ def test_stateless_transforms_take_any_leading_dimensions(shape):
     assert_same(jw.apply(clip, SCALAR, x), x - 1)
     step = jw.apply(clip, SCALAR, jw.TimeStep(x, reward=x, final=x - 5))
     assert_same([step.observation, step.reward, step.final_observation], [x - 1, x - 2, x - 5])
-    batch = jw.apply(clip, SCALAR, jw.Trajectory(observation=x, action=x, reward=x))
+    batch = jw.apply(
+        clip, SCALAR, jw.Trajectory(observation=x, action=x, reward=x), actions="agent"
+    )
     assert_same(batch, jw.Trajectory(observation=x - 1, action=x - 2, reward=x - 2))
 
 

@@ -34,7 +34,7 @@ def test_values_on_their_bounds_stay_inside_under_jit(dtype, key):
         data = jw.Trajectory(
             np.stack([-edge, edge]), np.stack([outer.action.low, outer.action.high])
         )
-        result = jw.apply(stage, spec, data)
+        result = jw.apply(stage, spec, data, actions="agent")
         jw.spaces.validate(jw.spaces.batch(outer.observation, 2), result.observation)
         jw.spaces.validate(jw.spaces.batch(space, 2), result.action)
 
