@@ -1,5 +1,6 @@
 """Transforms that treat each selected leaf by itself."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
@@ -114,8 +115,12 @@ def with_leaves(tree: PyTree, changes: Iterable[tuple[int, Any]]) -> PyTree:
     return jax.tree.unflatten(structure, leaves)
 
 
+def _blame_field(field: Field) -> contextlib.AbstractContextManager:
+    return blame(f"field {field.path!r}") if field.path else contextlib.nullcontext()
+
+
 def _plan(field: Field, plan: Plan, is_action: bool) -> tuple[Space, Callable]:
-    with blame(f"field {field.path!r}" if field.path else ""):
+    with _blame_field(field):
         outer, fn = plan(field)
     if (mask := field.mask) is None:
         return outer, fn
@@ -148,8 +153,11 @@ def with_range(
     def ranged(spec: Spec, part: str) -> list[Field]:
         def own(field: Field) -> Field:
             ends = (value_for(field, spec.spaces[part], x) for x in (low, high))
-            least, most = interval(*ends, finite=finite, strict=finite or is_plain)
-            return field._replace(option=(fit_to(field, least, "low"), fit_to(field, most, "high")))
+            with _blame_field(field):
+                least, most = interval(*ends, finite=finite, strict=finite or is_plain)
+                return field._replace(
+                    option=(fit_to(field, least, "low"), fit_to(field, most, "high"))
+                )
 
         return list(map(own, choose(spec, part)))
 
