@@ -151,6 +151,7 @@ def test_stages_with_no_env_are_drawn_on_an_observation_or_a_spec():
     assert [axes.get_title().split("(")[0] for axes in figure.axes] == [
         "observation",
         "crop",
+        "vectorize",
         "normalize_observation",
     ]
     np.testing.assert_array_equal(figure.axes[1].images[0].get_array(), image[:5, :5])

@@ -1,6 +1,5 @@
 """A pipeline for stages that have no env under them, so that they can be shown."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import chex
@@ -8,7 +7,6 @@ import chex
 from jaxwrap.core.env import Action, Env, Observation, Params, State, TimeStep, blank_step
 from jaxwrap.core.errors import NeedsBatch
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.stage import Stage, StageContext
 from jaxwrap.pipeline.pipe import StageLike, lifted, pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import FACTORIES
@@ -25,7 +23,7 @@ def on_spec(spec: Spec, stages: Sequence[StageLike], observation: Observation = 
         try:
             pipeline = pipeline.then(stage)
         except NeedsBatch:
-            pipeline = pipe(pipeline, _BatchOfOne(), stage)
+            pipeline = pipe(pipeline, FACTORIES["vectorize"].build(1), stage)
     return pipeline
 
 
@@ -44,13 +42,3 @@ class _StandIn(Env):
         self, key: chex.PRNGKey, state: State, action: Action, params: Params = None
     ) -> tuple[State, TimeStep]:
         return self.reset(key)
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _BatchOfOne(Stage):
-    def wrap(self, env: Env, context: StageContext) -> Env:
-        return FACTORIES["vectorize"].build(1).wrap(env, context)
-
-    @property
-    def shown(self) -> bool:
-        return False

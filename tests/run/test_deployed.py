@@ -114,6 +114,6 @@ def test_stages_with_no_env_come_back_from_a_config(subject):
 def test_stages_with_no_env_have_the_pipelines_table():
     rows = jw.pipe(ARM, *STAGES[:2], jw.vectorize(1), STAGES[2]).table().rows
     first, *got = jw.describe(STAGES, ARM.spec).rows
-    assert got == [*rows[1:3], rows[4]] and first.parts == rows[0].parts
+    assert got == rows[1:] and first.parts == rows[0].parts
     assert str(jw.describe(STAGES)).splitlines() == list(map(repr, STAGES))
     assert "grayscale()" in jw.describe(STAGES[0])._repr_html_()
