@@ -52,7 +52,7 @@ def shrink(monkeypatch, example, num_envs):
     monkeypatch.setattr(example, "CONFIG", config)
 
 
-@pytest.mark.parametrize("name", ["sweep", "memory", "craftax", "mappo", "level_replay"])
+@pytest.mark.parametrize("name", ["sweep", "memory", "craftax", "mappo", "level_replay", "cloning"])
 def test_each_has_a_command_line(name, command, capsys):
     with pytest.raises(SystemExit, match="0"):
         command(name, "--help")

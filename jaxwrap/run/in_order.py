@@ -5,6 +5,7 @@ handing its memory to the next, it is exact. Only what lasts longer, such as a c
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -16,6 +17,8 @@ from jaxwrap.core.transformed import Memory, TypedTransform
 from jaxwrap.run.transitions import Record, advance, over, step_of
 
 _MOST_PASSES = 16
+_WIDE_STEP = 2048
+"""With this many numbers in a step, a loop costs nothing beside its work, and stores less."""
 
 
 def in_order(
@@ -23,12 +26,14 @@ def in_order(
 ) -> Record:
     """With a `stride`, the agent at each step last saw and acted that many steps earlier."""
     time, last = time_axis % keys.ndim, keys.ndim - 1
+    size = sum(x.size for x in jax.tree.leaves(records))
+    run = functools.partial(_replay, typed, size >= _WIDE_STEP * keys.shape[time])
 
     def replay(keys: chex.PRNGKey, records: Record) -> Record:
-        results = _replay(typed, keys, records)
+        results = run(keys, records)
         if stride == 1:
             return results
-        spaced = _interleaved(typed, keys, records, stride)
+        spaced = _interleaved(run, keys, records, stride)
         return results | {
             name: spaced[name] for name in ("observation", "action", "next_observation")
         }
@@ -37,18 +42,18 @@ def in_order(
     return jax.tree.map(lambda x: jnp.moveaxis(x, last, time), over(replay, last, keys, records))
 
 
-def _interleaved(typed: TypedTransform, keys: chex.PRNGKey, records: Record, stride: int) -> Record:
+def _interleaved(run: Callable, keys: chex.PRNGKey, records: Record, stride: int) -> Record:
     length = len(keys)
     steps = jnp.minimum(jnp.arange(-(-length // stride) * stride), length - 1).reshape(-1, stride)
     ended = jax.lax.reduce_window(
         records["done"], False, jax.lax.max, (stride,), (1,), [(0, stride - 1)]
     )
     lanes = jax.tree.map(lambda x: x[steps], (keys, records | {"done": ended}))
-    results = jax.vmap(functools.partial(_replay, typed), 1, 1)(*lanes)
+    results = jax.vmap(run, 1, 1)(*lanes)
     return jax.tree.map(lambda x: x.reshape(steps.size, *x.shape[2:])[:length], results)
 
 
-def _replay(typed: TypedTransform, keys: chex.PRNGKey, records: Record) -> Record:
+def _replay(typed: TypedTransform, is_wide: bool, keys: chex.PRNGKey, records: Record) -> Record:
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), records)
     leaves, containers = jax.tree.flatten(typed.begin(jax.random.key(0), blank["observation"])[0])
 
@@ -67,8 +72,8 @@ def _replay(typed: TypedTransform, keys: chex.PRNGKey, records: Record) -> Recor
 
     first = jax.random.key(0, impl=jax.random.key_impl(keys)), blank
     step = Traced(one_step, (leaves, first, first))
-    before = jax.tree.map(_earlier, records) | {"done": ~_earlier(~records["done"])}
-    steps = (jnp.roll(keys, 1), before), (keys, records)
+    is_first = jnp.roll(records["done"], 1).at[:1].set(True)
+    steps = (_earlier(keys), jax.tree.map(_earlier, records) | {"done": is_first}), (keys, records)
 
     def loop(keep: Any) -> Any:
         def body(leaves: list, inputs: tuple) -> tuple:
@@ -79,7 +84,7 @@ def _replay(typed: TypedTransform, keys: chex.PRNGKey, records: Record) -> Recor
 
     passes, lasting = _depth(step, len(leaves))
     stored = sum(x.size for x, lasts in zip(leaves, lasting) if lasts)
-    if passes > _MOST_PASSES or stored > sum(x.size for x in jax.tree.leaves(blank)):
+    if is_wide or passes > _MOST_PASSES or stored > sum(x.size for x in jax.tree.leaves(blank)):
         return loop(lambda _, out: out)
 
     known = loop(lambda leaves, _: [x if lasts else None for x, lasts in zip(leaves, lasting)])
@@ -103,6 +108,6 @@ def _depth(step: Traced, count: int) -> tuple[int, list[bool]]:
 
 def _earlier(x: jax.Array) -> jax.Array:
     """Each step's value from the step before. The first step starts an episode, and ignores it."""
-    if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
-        return jnp.roll(x, 1, 0)
-    return jax.lax.pad(x, jnp.zeros((), x.dtype), [(1, -1, 0)] + [(0, 0, 0)] * (x.ndim - 1))
+    # XLA fuses an index into what reads it, where it would store a padded or rolled copy.
+    index = jnp.maximum(jnp.arange(len(x)) - 1, 0)
+    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False) if len(x) else x

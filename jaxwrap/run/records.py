@@ -23,6 +23,7 @@ from jaxwrap.spaces import Box, Space, infer
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.values import coerce, pair_up
 
+_FLAG = Box(dtype=bool)
 _REASONS = {"terminated", "truncated"}
 
 
@@ -66,7 +67,7 @@ class Cast:
 def recorded_spaces(spec: Spec) -> dict[str, Space]:
     """The spaces of the fields that do not depend on the transform or on the data."""
     observations = dict.fromkeys(("observation", "next_observation"), spec.observation)
-    return observations | {"reward": spec.reward} | dict.fromkeys(FLAGS, Box(dtype=bool))
+    return observations | {"reward": spec.reward} | dict.fromkeys(FLAGS, _FLAG)
 
 
 def transform_records(

@@ -37,3 +37,15 @@ def round_to(leaf: Leaf, x: jax.Array) -> jax.Array:
         inside = (x >= low.astype(x.dtype)) & (x <= high.astype(x.dtype))
         rounded = snap(jnp.round(x).astype(leaf.dtype), leaf, inside)
         return jnp.where(jnp.isnan(x), np.where(low > least, least, most), rounded)
+
+
+def from_average(leaf: Leaf, average: jax.Array) -> jax.Array:
+    """An average of values in a leaf, in its dtype and not rounded past its bounds."""
+    if leaf.is_discrete and leaf.dtype.itemsize <= 2:
+        return jnp.round(average).astype(leaf.dtype)
+    if all(np.isinf(bound).all() for bound in leaf.bounds):
+        return average.astype(leaf.dtype)
+    low, high = (bound.astype(average.dtype) for bound in leaf.bounds)
+    slack = 64 * jnp.finfo(average.dtype).eps
+    nearly_inside = (average - low >= -slack * abs(low)) & (average - high <= slack * abs(high))
+    return snap(round_to(leaf, average), leaf, nearly_inside)

@@ -1,6 +1,7 @@
 """Averaging the overlapping chunks of actions that an agent predicts."""
 
 import dataclasses
+from typing import Any
 
 import chex
 import jax
@@ -18,7 +19,7 @@ from jaxwrap.spaces import Discrete, Leaf, batch, flatten, flatten_space, unflat
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import FLOATS, resolve
 from jaxwrap.spaces.limits import MOST_ELEMENTS, MOST_HISTORY, require_at_most
-from jaxwrap.spaces.rounding import round_to
+from jaxwrap.spaces.rounding import from_average
 from jaxwrap.spaces.values import coerce
 from jaxwrap.transforms.per_field import numbers
 
@@ -45,6 +46,11 @@ def ensemble_action(size: int, decay: float = 0.0) -> Transform:
     if rate.shape or not (options.is_tuned(rate) or np.isfinite(rate)):
         raise ValueError(f"decay must be one finite number, got {decay!r}")
 
+    # The i-th prediction's share of the weight so far. An overflow rightly makes it zero.
+    xp: Any = jnp if options.is_tuned(rate) else np
+    with np.errstate(over="ignore"):
+        shares = 1 / xp.cumsum(xp.exp(rate * np.arange(size)))
+
     def spec_fn(spec: Spec) -> Spec:
         resolve(spec.action, None, FLOATS)
         return with_chunks(spec, size)
@@ -59,16 +65,10 @@ def ensemble_action(size: int, decay: float = 0.0) -> Transform:
     def act_fn(spec: Spec, key: chex.PRNGKey, memory: Memory, action: Action) -> tuple:
         (time, means), (leaves, containers) = memory, jax.tree.flatten(spec.action)
         chunks = jax.tree.leaves(coerce(batch(spec.action, size), action, path="action"))
-        # The i-th prediction's share of the weight so far. An overflow rightly makes it zero.
-        shares = 1 / jnp.cumsum(jnp.exp(jnp.asarray(rate * np.arange(size), float)))
-        share = shares[jnp.minimum(time, np.arange(size)[::-1])]
-        means = [_updated(*each, share) for each in zip(leaves, means, chunks)]
-        played = [
-            (unflatten if isinstance(leaf, Discrete) else round_to)(leaf, mean[0])
-            for leaf, mean in zip(leaves, means)
-        ]
-        memory = jnp.minimum(time + 1, size), [mean[1:] for mean in means]
-        return memory, jax.tree.unflatten(containers, played)
+        share = jnp.asarray(shares)[jnp.minimum(time, np.arange(size)[::-1])]
+        pairs = [_joined(*each, share) for each in zip(leaves, means, chunks)]
+        memory = jnp.minimum(time + 1, size), [later for _, later in pairs]
+        return memory, jax.tree.unflatten(containers, [now for now, _ in pairs])
 
     return _Ensemble(spec_fn, obs_fn, act_fn, chunk=Chunk(size, 1, spec_fn))
 
@@ -89,11 +89,11 @@ def _averaged(leaf: Leaf) -> Leaf:
     return flatten_space(leaf) if isinstance(leaf, Discrete) else leaf
 
 
-def _updated(leaf: Leaf, means: jax.Array, chunk: jax.Array, share: jax.Array) -> jax.Array:
-    """The mean for each of the chunk's steps, once the chunk has joined them."""
-    new = (flatten(leaf, chunk) if isinstance(leaf, Discrete) else chunk).astype(means.dtype)
-    old = jnp.concatenate([means, new[-1:]])
-    share = jnp.expand_dims(share.astype(new.dtype), range(1, new.ndim))
-    # The clip keeps rounding from taking a mean past the bounds that its terms are in.
-    mean = jnp.clip(old * (1 - share) + new * share, jnp.minimum(old, new), jnp.maximum(old, new))
-    return jnp.where(share == 1, new, mean)
+def _joined(leaf: Leaf, means: jax.Array, chunk: jax.Array, share: jax.Array) -> tuple:
+    """The action for now and the means for the steps after, once a chunk has joined the means."""
+    is_vote = isinstance(leaf, Discrete)
+    chunk = (flatten(leaf, chunk) if is_vote else chunk).astype(means.dtype)
+    share = jnp.expand_dims(share.astype(means.dtype), range(1, chunk.ndim))
+    means = means * (1 - share[:-1]) + chunk[:-1] * share[:-1]
+    means = jnp.concatenate([means, chunk[-1:]])
+    return (unflatten if is_vote else from_average)(leaf, means[0]), means[1:]

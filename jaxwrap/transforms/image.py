@@ -17,7 +17,7 @@ from jaxwrap.spaces.fields import NUMBERS, Field, Fields, Kind, resolve
 from jaxwrap.spaces.images import IMAGE, images_among
 from jaxwrap.spaces.leaves import reshaped
 from jaxwrap.spaces.limits import MOST_ELEMENTS, MOST_SIDE, require_at_most
-from jaxwrap.spaces.rounding import round_to, snap
+from jaxwrap.spaces.rounding import from_average
 from jaxwrap.spaces.values import label
 from jaxwrap.transforms.leafwise import Choose, leafwise
 from jaxwrap.transforms.mask_fact import is_mask
@@ -50,7 +50,7 @@ def resize(
         outer = mixed_along(field.space, axes, (height, width))
         require_at_most(MOST_ELEMENTS, outer.size, "elements", "use a smaller height and width")
         largest = max(abs(bound.astype(np.float64)).max(initial=0) for bound in outer.bounds)
-        return outer, lambda x: _from_average(outer, resample(x, axes, (height, width), largest))
+        return outer, lambda x: from_average(outer, resample(x, axes, (height, width), largest))
 
     return leafwise("observation", images(fields, channel_order, _PIXELS), plan)
 
@@ -73,7 +73,7 @@ def grayscale(*, fields: Fields = None, channel_order: str = "channels_last") ->
                 luma: Any = sum(c.astype(jnp.int32) * w for c, w in zip(channels, _LUMA))
                 return ((luma + 2**14) >> 15).astype(outer.dtype).reshape(outer.shape)
             luma = sum(c.astype(float_for(c.dtype)) * (w / 2**15) for c, w in zip(channels, _LUMA))
-            return _from_average(outer, luma.reshape(outer.shape))
+            return from_average(outer, luma.reshape(outer.shape))
 
         return outer, to_gray
 
@@ -194,15 +194,3 @@ def _channel_axis(channel_order: str) -> int:
     if channel_order not in axes:
         raise ValueError(f"channel_order must be one of {list(axes)}, got {channel_order!r}")
     return axes[channel_order]
-
-
-def _from_average(leaf: Leaf, average: jax.Array) -> jax.Array:
-    """An average of values in a leaf, in its dtype and not rounded past its bounds."""
-    if leaf.is_discrete and leaf.dtype.itemsize <= 2:
-        return jnp.round(average).astype(leaf.dtype)
-    if all(np.isinf(bound).all() for bound in leaf.bounds):
-        return average.astype(leaf.dtype)
-    low, high = (bound.astype(average.dtype) for bound in leaf.bounds)
-    slack = 64 * jnp.finfo(average.dtype).eps
-    nearly_inside = (average - low >= -slack * abs(low)) & (average - high <= slack * abs(high))
-    return snap(round_to(leaf, average), leaf, nearly_inside)
