@@ -42,6 +42,11 @@ class HostTransform:
     """`start`, `act` and `observe` of a transform, jitted. The compiled code goes when it goes."""
 
     def __init__(self, transform: Transform, env: "gymnasium.Env", info: Space):
+        for part in (part for part in transform.parts if not isinstance(part, Transform)):
+            raise ValueError(
+                f"{part} gives several actions for one step; call the transform's obs_fn and "
+                "act_fn in a loop of your own, which plays them"
+            )
         self._env_action = env.action_space
         self._env_actions = jax.tree.leaves(as_tree(env.action_space))
         observation, action = map(_narrowed_space, (env.observation_space, env.action_space))

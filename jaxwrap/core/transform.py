@@ -56,6 +56,8 @@ class Transform(Stage):
     inverse_act_fn: ActFn | None = None
     deployed: "Transform | None" = None
 
+    _is_replaced = False
+
     def __post_init__(self) -> None:
         if not isinstance(self.deployed, Transform | None):
             raise TypeError(f"deployed must be a jw.Transform, got {self.deployed!r}")
@@ -83,7 +85,12 @@ class Transform(Stage):
             return typed.outer
 
         functions = {name: getattr(steady, name) for name in ("obs_fn", "act_fn", "inverse_act_fn")}
-        return self.with_fields(spec_fn=spec_fn, deployed=None, **functions)
+        return self.with_fields(
+            spec_fn=spec_fn,
+            deployed=None,
+            _is_replaced=self._is_replaced or steady is not self,
+            **functions,
+        )
 
     def wrap(self, env: Env, context: StageContext) -> Env:
         build = functools.partial(TypedTransform, self, env.spec, pin=not self.is_certain)
@@ -111,7 +118,7 @@ class Transform(Stage):
 
     def __repr__(self) -> str:
         if self.recipe:
-            return self.recipe.text()
+            return f"deployed({self.recipe.text()})" if self._is_replaced else self.recipe.text()
         own = [fn for fn in self if fn not in (same_spec, pass_through)]
         names = [getattr(fn, "__qualname__", type(fn).__name__).split(".<locals>.") for fn in own]
         if names and len(names[0]) > 1:  # made by a factory, whose name says more

@@ -93,7 +93,7 @@ class TypedTransform(Immutable):
     def changes_action(self) -> bool:
         inputs = tracing.abstract(self.takes), tracing.abstract_key(), self.types.state
         traced = Traced(lambda x: self.act(x[1], x[2], x[0])[1], inputs)
-        is_alike = jax.tree.structure(traced.output_types) == jax.tree.structure(self.takes)
+        is_alike = len(set(map(jax.tree.structure, (traced.output_types, self.takes)))) == 1
         return not is_alike or traced.sources != list(range(len(jax.tree.leaves(self.takes))))
 
     def draws(self) -> bool:

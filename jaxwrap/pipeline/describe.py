@@ -1,6 +1,7 @@
 """The table of a space, a spec, an env or some stages."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from jaxwrap.core.env import Env
 from jaxwrap.core.spec import Spec
@@ -30,7 +31,7 @@ def describe(
         return subject.table()
     if isinstance(subject, Env):
         return pipe(subject).table()
-    stages = subject if isinstance(subject, list | tuple) else [subject]
+    stages: Any = subject if isinstance(subject, list | tuple) else [subject]
     if spec is not None:
         first, *rows = on_spec(spec, stages).table().rows
         return Description([first._replace(title="spec"), *rows])

@@ -26,7 +26,8 @@ def as_pytree(data: Any) -> PyTree:
 
 
 def is_numeric(array: Any) -> bool:
-    return array.dtype == bool or jnp.issubdtype(array.dtype, jnp.number)
+    is_time = getattr(array.dtype, "kind", None) == "m"  # which NumPy counts as an integer
+    return array.dtype == bool or (jnp.issubdtype(array.dtype, jnp.number) and not is_time)
 
 
 def is_literal(node: Any) -> bool:
@@ -35,12 +36,28 @@ def is_literal(node: Any) -> bool:
     return type(node) is list and all(isinstance(x, scalars) or is_literal(x) for x in node)
 
 
+def is_nested_like(space: Space, value: Any) -> bool:
+    """Whether a value has a space's containers, and an array or a list for each of its leaves."""
+    try:
+        parts = [part for _, _, part in pair_up(space, as_pytree(value))]
+    except ValueError:
+        return False
+    return all(isinstance(part, list) or children(part) is None for part in parts)
+
+
 def as_arrays(space: Space | None, value: Any, name: str) -> tuple[PyTree, Aside]:
     """A field as arrays, and the entries of its dicts that no stage can see.
 
     Those are the ones that its space lacks; or if that is not known, the ones that are no numbers.
     """
     value = as_pytree(value)
+    if name == "info" and not isinstance(value, Mapping):
+        raise ValueError("info is one dict of arrays; join a list of them with jw.tree.merge")
+    if isinstance(value, dict) and space is not None and children(space) is None:
+        raise ValueError(
+            f"the spec has one array where the data has the fields {list(value)}; "
+            "for whole steps, pass jw.Trajectory(observation=..., action=...)"
+        )
     if space is None:
         value = jax.tree.map(_array, value, is_leaf=is_literal)
         return _set_aside(value, None) if name == "info" else (value, {})
@@ -77,6 +94,25 @@ def require_numbers(given: Record) -> None:
             raise ValueError(
                 f"{path!r} holds {leaf.dtype}, not numbers. Convert it, or leave it out of the "
                 "spec; for episodes of unequal length, pass a list of jw.Trajectory"
+            )
+
+
+def require_fit(path: str, value: Any, dtype: np.dtype) -> None:
+    """Refuse integers that would wrap round on their way to a stage that reads them."""
+    own = np.dtype(type(value)) if isinstance(value, int | float) else value.dtype
+    if isinstance(value, jax.core.Tracer) or own.kind not in "iu":
+        return
+    if dtype.kind not in "iu":  # it is narrowed before it is converted
+        dtype = np.dtype(jax.dtypes.canonicalize_dtype(own))
+    if np.can_cast(own, dtype) or not np.size(value):
+        return
+    limits, array = np.iinfo(dtype), np.asarray(value)
+    for extreme in int(array.min()), int(array.max()):
+        if not limits.min <= extreme <= limits.max:
+            raise ValueError(
+                f"{path!r} holds {extreme}, which does not fit the {dtype} that a stage reads it "
+                "as; leave it out of that stage's fields=, or convert it first. For 64 bits, "
+                "turn on jax_enable_x64"
             )
 
 

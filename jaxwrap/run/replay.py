@@ -1,5 +1,6 @@
 """Running transforms over recorded data."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -72,7 +73,7 @@ def apply(
             raise ValueError(f'actions says whose they are, "env" or "agent"; got {actions!r}')
         stages = transform if isinstance(transform, Pipeline) else tuple(stages_of(transform))
         settings = statistics, fitted_values(tunables_of(stages_of(stages)), tuned)
-        job = _Job(stages, spec, settings, key, Reading(time_axis, actions))
+        job = _Job(stages, spec, settings, key, Reading(time_axis, actions), {})
         return _applied(job, list(data) if isinstance(data, Iterator) else data)
 
 
@@ -82,6 +83,8 @@ class _Job(NamedTuple):
     settings: tuple
     key: chex.PRNGKey | None
     reading: Reading
+    traced: dict
+    """A user's stages as they are in this one call, by the types of the data."""
 
 
 def _applied(job: _Job, data: Any) -> Any:
@@ -140,7 +143,8 @@ def _spaces(job: _Job, given: Record) -> dict[str, Space]:
     if job.reading.actions == "env":
         return seen | {"action": job.spec.action} | spaces
     if "action" not in given or given.keys() & seen.keys():
-        return seen | spaces
+        is_alike = recordings.is_nested_like(job.spec.action, given.get("action"))
+        return seen | spaces | ({"action": job.spec.action} if is_alike else {})
     parts = [part for part, _ in without_env(job.stages, *job.settings)]
     is_live = job.reading.actions and all(isinstance(part, Transform) for part in parts)
     return {"action": (chain(*parts).spec_fn(job.spec) if is_live else job.spec).action} | spaces
@@ -150,22 +154,23 @@ def _compiled(job: _Job, given: Record, lead: tuple[int, ...]) -> Record:
     """Run compiled code, and make up for the 64-bit values that JAX narrows on their way in."""
     arrays = jax.tree.map(lambda x: np.asarray(x) if type(x) is int else x, given)
     axis = (job.reading.time_axis or 0) % max(len(lead), 1)
-    longer = lengths.padded(arrays, lead, axis)
-    if longer is None:
-        results, casts = _code(job, lead)(arrays, job.settings, job.key, None)
-    else:
-        arrays, shape = longer
-        results, casts = _code(job, shape)(arrays, job.settings, job.key, np.int32(lead[axis]))
-        results = lengths.unpadded(results, axis, lead[axis])
+    longer, shape = lengths.padded(arrays, lead, axis) or (None, lead)
+    outcome = None
+    if longer is not None:
+        with contextlib.suppress(ValueError):  # it comes again below, with the data's own shapes
+            outcome = _code(job, shape)(longer, job.settings, job.key, np.int32(lead[axis]))
+    results, casts = outcome or _code(job, lead)(arrays, job.settings, job.key, None)
+    results = lengths.unpadded(results, axis, lead[axis]) if outcome else results
     leaves = named_leaves(given)
     for cast in casts:
-        _require_fit(*leaves[cast.position], cast.dtype)
+        path, value = leaves[cast.position]
+        recordings.require_fit(path, value, cast.dtype)
     return Untouched.filled(results, [leaf for _, leaf in leaves])
 
 
 def _code(job: _Job, lead: tuple[int, ...]) -> Callable:
     """`through_stages`, compiled. Earlier code serves only if it is certainly the same."""
-    stages, spec, _, _, reading = job
+    stages, spec, reading = job.stages, job.spec, job.reading
 
     def run(lead: tuple, given: Record, settings: tuple, key: Any, length: Any) -> tuple:
         parts = [part for part, _ in without_env(stages, *settings)]
@@ -176,31 +181,16 @@ def _code(job: _Job, lead: tuple[int, ...]) -> Callable:
         return functools.partial(stages.cached((apply, spec, reading), build), lead)
     if all(stage.is_certain for stage in stages):
         return functools.partial(_SHARED_CODE.get((stages, spec, reading), build), lead)
-    return functools.partial(_traced_anew, functools.partial(run, lead))
+    return functools.partial(_traced_anew, job.traced, functools.partial(run, lead))
 
 
-def _traced_anew(fn: Callable, *args: Any) -> Any:
-    program, values = trace(fn, *args)
+def _traced_anew(traced: dict, fn: Callable, *args: Any) -> Any:
+    leaves, containers = jax.tree.flatten(args)
+    if (types := (containers, *map(jax.typeof, leaves))) not in traced:
+        traced[types] = trace(fn, *args)
+    program, values = traced[types]
 
     def build() -> Callable:
         return jax.jit(lambda values, *args: program.given(values)(*args))
 
     return (_SHARED_CODE.get(program, build) if program.can_be_shared() else build())(values, *args)
-
-
-def _require_fit(path: str, value: Any, dtype: np.dtype) -> None:
-    own = np.dtype(type(value)) if isinstance(value, int | float) else value.dtype
-    if isinstance(value, jax.core.Tracer) or own.kind not in "iu":
-        return
-    if dtype.kind not in "iu":  # it is narrowed before it is converted
-        dtype = np.dtype(jax.dtypes.canonicalize_dtype(own))
-    if np.can_cast(own, dtype) or not np.size(value):
-        return
-    limits, array = np.iinfo(dtype), np.asarray(value)
-    for extreme in int(array.min()), int(array.max()):
-        if not limits.min <= extreme <= limits.max:
-            raise ValueError(
-                f"{path!r} holds {extreme}, which does not fit the {dtype} that a stage reads it "
-                "as; leave it out of that stage's fields=, or convert it first. For 64 bits, "
-                "turn on jax_enable_x64"
-            )

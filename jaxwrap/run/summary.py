@@ -56,7 +56,9 @@ def summarize(
     def tree(index: int) -> PyTree:
         return jax.tree.unflatten(containers, [each and each[index] for each in results])
 
-    return Summary(*map(tree, range(4)), {q: tree(4 + i) for i, q in enumerate(levels)})
+    return Summary(
+        tree(0), tree(1), tree(2), tree(3), {q: tree(4 + i) for i, q in enumerate(levels)}
+    )
 
 
 def _read(data: Any, levels: list[float]) -> tuple[Any, list["_Running | None"]]:
@@ -147,6 +149,6 @@ class _Running:
         is_constant = self.low == self.high
         mean = np.where(is_constant, self.low, self.mean)
         std = np.where(is_constant, 0, np.sqrt(self.squares / self.count))
-        quantiles = self.ranks.quantiles(np.array(levels, float)) if self.ranks else []
-        quantiles = [np.clip(x, self.low, self.high) for x in quantiles]  # which keeps a NaN
+        ranked: Any = self.ranks.quantiles(np.array(levels, float)) if self.ranks else []
+        quantiles = [np.clip(x, self.low, self.high) for x in ranked]  # which keeps a NaN
         return [x.reshape(self.shape) for x in (mean, std, self.low, self.high, *quantiles)]

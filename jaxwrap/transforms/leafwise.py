@@ -19,7 +19,7 @@ from jaxwrap.spaces.fields import Field, Fields, Kind, has, resolve
 from jaxwrap.spaces.rounding import round_to
 from jaxwrap.spaces.values import pair_up, to_device
 from jaxwrap.transforms.mask_fact import after_changing
-from jaxwrap.transforms.per_field import PerField, fit_to, interval, names_fields, value_for
+from jaxwrap.transforms.per_field import fit_to, interval, is_one_array, value_for
 from jaxwrap.tree import PyTree, named_leaves
 
 Plan = Callable[[Field], tuple[Space, Callable[[jax.Array], Any]]]
@@ -142,19 +142,17 @@ def _plan(field: Field, plan: Plan, is_action: bool) -> tuple[Space, Callable]:
     return Box(low, high, outer.shape, dtype), inside_block
 
 
-def with_range(
-    choose: Choose, low: PerField | None, high: PerField | None, finite: bool = False
-) -> Choose:
+def with_range(choose: Choose, low: Any, high: Any, finite: bool = False) -> Choose:
     """A choice of fields, each with its part of the options `low` and `high` as its `option`."""
-    is_plain = not any(isinstance(x, tuple) or names_fields(x) for x in (low, high))
+    is_plain = is_one_array(low) and is_one_array(high)
     if is_plain:
         interval(low, high, finite)  # so that the factory refuses them
 
     def ranged(spec: Spec, part: str) -> list[Field]:
         def own(field: Field) -> Field:
-            ends = (value_for(field, spec.spaces[part], x) for x in (low, high))
+            least, most = (value_for(field, spec.spaces[part], x) for x in (low, high))
             with _blame_field(field):
-                least, most = interval(*ends, finite=finite, strict=finite or is_plain)
+                least, most = interval(least, most, finite, strict=finite or is_plain)
                 return field._replace(
                     option=(fit_to(field, least, "low"), fit_to(field, most, "high"))
                 )

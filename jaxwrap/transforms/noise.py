@@ -56,7 +56,8 @@ def add_noise(std: PerField, distribution: str = "normal", *, fields: Fields = N
 
         def selected(field: Field) -> np.ndarray:
             named = (each for each, _ in selections(spec.observation, std, fields, FLOATS))
-            return sum(np.array(f.selected, int) for f in named if f.position == field.position)
+            own = [each.selected for each in named if each.position == field.position]
+            return np.any(np.broadcast_arrays(*own), 0)
 
         return spec.replace(observation=update_spaces(spec.observation, noisy(spec), widened))
 

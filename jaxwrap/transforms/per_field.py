@@ -111,8 +111,10 @@ def _is_whole_tree(space: Space, option: Any) -> bool:
         return is_plain and _entries(space, option).keys() == shapes.keys()
     if names_fields(option) or children(space) is None:
         return False
-    # A tuple may also be one array for every field, but then its items lack an axis.
-    return {path: np.shape(x) for path, x in _entries(space, option).items()} == shapes
+    # A tuple or list of numbers is also one array for every field, unless those are all scalars.
+    own = {path: np.shape(x) for path, x in _entries(space, option).items()}
+    has_arrays = any(isinstance(x, np.ndarray) for x in jax.tree.leaves(option))
+    return own == shapes or (has_arrays and own.keys() == shapes.keys())
 
 
 def _entries(space: Space, option: Any) -> dict[str, Any]:
@@ -144,6 +146,13 @@ def _pairs(option: Any, above: tuple = ()) -> Iterator[tuple[Fields, ArrayLike]]
                 "/".join(keys) if is_text else keys if above or type(path) is list else path,
                 value,
             )
+
+
+def is_one_array(option: PerField | None) -> bool:
+    """Whether an option is the same for every field, whatever the space."""
+    if isinstance(option, list):
+        return not names_fields(option) and all(map(np.isscalar, jax.tree.leaves(option)))
+    return option is None or (not names_fields(option) and children(option) is None)
 
 
 def names_fields(option: PerField) -> bool:

@@ -84,6 +84,8 @@ def test_columns_lists_and_a_last_observation_give_the_clean_result():
     longer = prepared(clean.replace(observation=np.arange(5.0)))
     assert_same(longer.replace(next_observation=None), expected)
     assert longer.next_observation.tolist() == [[0, 1], [1, 2], [2, 3], [3, 4]]
+    steps = clean.replace(action=list(np.ones((4, 2))))
+    assert jw.apply([], SPEC.replace(action=jw.Box(shape=(2,))), steps).action.shape == (4, 2)
     assert prepared(episode(0)).action.shape == (0, 2)
 
 
@@ -105,6 +107,9 @@ def test_text_and_timestamps_pass_as_they_came():
         ({"observation": np.zeros(5), "done": np.ones(4)}, "one more observation"),
         ({"observation": [[1, 2], [3]]}, "list of jw.Trajectory"),
         ({"action": np.array(list("abcd"))}, "'action' holds <U1"),
+        ({"action": np.zeros((4, 3))}, r"'action': expected shape \(4,\).*got \(4, 3\)"),
+        ({"action": {"arm": np.zeros(4)}}, r"one array where the data has the fields \['arm'\]"),
+        ({"info": [{}] * 4}, "jw.tree.merge"),
         ({"done": None}, r"needs \['done'\].*list of whole episodes"),
     ],
 )
@@ -120,6 +125,28 @@ def test_a_new_length_does_not_compile_again():
     with compilations() as compiled:
         results = [*prepared(episodes), prepared(on_device)]
     assert not compiled and [len(x.action) for x in results] == [5, 17, 300, 40]
+
+
+def test_a_users_stage_is_traced_once_for_a_list_of_episodes():
+    def traces(count):
+        calls = []
+        stage = jw.map_reward(lambda reward: calls.append(1) or 2 * reward)
+        got = jw.apply(stage, SPEC, [episode(3 + index) for index in range(count)])
+        assert got[-1].reward.tolist() == list(range(2 + count))
+        return len(calls)
+
+    assert traces(1) == traces(4)
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_a_long_recording_gives_the_stacks_and_counts_of_its_episodes(size):
+    done = np.random.default_rng(0).random(70_000) < 0.1
+    steps = np.arange(len(done))
+    starts = np.maximum.accumulate(np.where(np.roll(done, 1), steps, 0))
+    data = jw.Trajectory(steps * 1.0, done=done)
+    got = jw.apply([jw.frame_stack(size), jw.time_aware()], SPEC, data).observation
+    stacks = np.maximum(steps[:, None] + np.arange(1 - size, 1), starts[:, None])
+    assert_same(got, np.column_stack([stacks, steps - starts]))
 
 
 def test_padding_changes_no_result():

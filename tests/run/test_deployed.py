@@ -116,4 +116,5 @@ def test_stages_with_no_env_have_the_pipelines_table():
     first, *got = jw.describe(STAGES, ARM.spec).rows
     assert got == rows[1:] and first.parts == rows[0].parts
     assert str(jw.describe(STAGES)).splitlines() == list(map(repr, STAGES))
+    assert str(jw.describe(jw.deployed(jw.add_noise(1)))) == "deployed(add_noise(1))"
     assert "grayscale()" in jw.describe(STAGES[0])._repr_html_()
