@@ -9,7 +9,11 @@ from benchmarks.runner import run_group
 
 GROUPS = (
     "cheap", "mesh", "heavy", "craftax", "images", "atari", "fused", "transforms", "usage", "size",
+<<<<<<< HEAD
     "varying", "simulators", "recorded",
+=======
+    "varying", "simulators", "physics",
+>>>>>>> main
 )  # fmt: skip
 
 

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxwrap as jw
-from examples import craftax, level_replay, mappo, memory, sweep
+from examples import craftax, lander, level_replay, mappo, memory, pqn, sim_to_real, sweep
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,20 @@ def shrink(monkeypatch, example, num_envs):
     monkeypatch.setattr(example, "CONFIG", config)
 
 
-@pytest.mark.parametrize("name", ["sweep", "memory", "craftax", "mappo", "level_replay", "cloning"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sweep",
+        "memory",
+        "craftax",
+        "mappo",
+        "level_replay",
+        "cloning",
+        "sim_to_real",
+        "lander",
+        "pqn",
+    ],
+)
 def test_each_has_a_command_line(name, command, capsys):
     with pytest.raises(SystemExit, match="0"):
         command(name, "--help")
@@ -63,6 +77,30 @@ def test_ppo_beats_random_play(command, printed):
     command("ppo", "CartPole-v1", "--updates", "5")
     rows = printed()
     assert rows["trained"] > 2 * rows["random"] > 20
+
+
+def test_the_same_ppo_learns_in_a_simulator(monkeypatch, printed):
+    monkeypatch.setattr(lander, "CONFIG", lander.CONFIG._replace(num_steps=32))
+    lander.main("gymnasium/CartPole-v1", updates=5, seed=0)
+    rows = printed()
+    assert rows["trained"] > 2 * rows["random"] > 20
+
+
+def test_pqn_learns_from_lives_and_reports_games(monkeypatch, printed):
+    config = pqn.Config(
+        num_envs=1, num_steps=100, num_epochs=1, num_minibatches=1, exploring_share=1e9
+    )
+    monkeypatch.setattr(pqn, "CONFIG", config)
+    pqn.main("Breakout", updates=3, seed=0)
+    rows = printed()
+    assert rows["lives lost"] // 5 == rows["games"] > 0
+
+
+def test_q_lambda_bootstraps_through_a_time_out_but_not_a_termination():
+    done, terminated = jnp.array([[0, 1, 0, 1], [0, 0, 0, 1]], bool)
+    steps = jw.Trajectory(reward=jnp.ones(4), done=done, terminated=terminated)
+    targets = pqn.targets(steps, jnp.full(4, 10.0), pqn.Config(gamma=0.5, q_lambda=0.5))
+    assert targets.tolist() == [1 + (10 + 6) / 4, 6, 1 + (10 + 1) / 4, 1]
 
 
 def test_each_noise_and_seed_of_the_sweep_is_a_run_of_its_own(monkeypatch, printed):
@@ -128,3 +166,34 @@ def test_a_level_is_scored_by_its_finished_episodes():
     steps = jw.Trajectory(done=jnp.array([[True, True, False]]), info=info)
     scores = level_replay.rescore(jnp.full(8, 0.5), steps)
     np.testing.assert_allclose(scores, [5 / 11, 6 / 11] + [0.5] * 6, rtol=1e-6)
+
+
+def test_the_actor_of_sim_to_real_sees_sensors_and_its_critic_the_draw():
+    sizes = jw.to_brax(sim_to_real.build()).observation_size
+    assert sizes == {"state": (5 + 1,), "privileged_state": (5 + 4,)}
+
+
+def test_braxs_ppo_trains_and_the_run_ends_with_a_gif(monkeypatch, printed, tmp_path):
+    """On a pendulum, since MJX takes most of a minute to compile for the trainer."""
+
+    class Filmed(jw.Wrapper):
+        def render(self, state, camera):
+            return np.full((2, 2, 3), state.time, np.uint8)
+
+    def mass(key, params):
+        drawn = jax.random.uniform(key, (1,), minval=0.5, maxval=1.5)
+        return params.replace(m=drawn[0]), drawn
+
+    env = jw.pipe(
+        *(jw.make("Pendulum-v1"), Filmed, jw.time_limit(8), jw.delay_action((0, 2))),
+        jw.randomize(mass, "observation/privileged_state"),
+        jw.rename({"observation": "state"}),
+    )
+    for name, value in {"NUM_ENVS": 8, "EPISODE": 8, "build": lambda: env}.items():
+        monkeypatch.setattr(sim_to_real, name, value)
+    monkeypatch.setattr(jax, "device_put_replicated", None, raising=False)  # to take it out again
+    sim_to_real.main(updates=1, seed=0, gif=tmp_path / "run.gif")
+    rows = printed()
+    assert list(rows) == ["step 0", "step 256"] and all(-130 < x < 0 for x in rows.values())
+    with Image.open(tmp_path / "run.gif") as film:
+        assert film.n_frames == 2

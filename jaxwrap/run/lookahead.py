@@ -6,6 +6,7 @@ from typing import Any, cast
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import Chunk, Stage
@@ -109,7 +110,9 @@ def _next_actions(
         final = jnp.asarray(len(done) if length is None else length, jnp.int32) - 1
         # A window, since a running minimum over all steps is slower, and later ends do not matter.
         ends = jnp.minimum(jnp.where(done, steps, final), final)
-        end = jax.lax.reduce_window(ends, len(done), jax.lax.min, (size,), (1,), [(0, size - 1)])
+        end = jax.lax.reduce_window(
+            ends, np.int32(2**31 - 1), jax.lax.min, (size,), (1,), [(0, size - 1)]
+        )
         wanted = steps[:, None] + jnp.arange(size, dtype=jnp.int32)[None]
         index = jnp.minimum(wanted, end[:, None])
 
