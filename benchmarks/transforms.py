@@ -1,4 +1,4 @@
-"""Each built-in transform beside what a user would write. `resize` is in `images`."""
+"""Each built-in transform beside what a user would write. See also `images`, `recorded`."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -71,6 +71,20 @@ def _sticky(key: jax.Array, last: Any, step: jw.TimeStep, action: Any) -> tuple:
     return action, action
 
 
+def _relative(key: jax.Array, origin: Any, step: jw.TimeStep, action: Any) -> tuple:
+    return step.observation, action if origin is None else (origin + action).clip(-2, 2)
+
+
+def _ensemble(key: jax.Array, memory: Any, step: jw.TimeStep, chunk: Any) -> tuple:
+    if memory is None:
+        return (jnp.int32(0), jnp.zeros_like(chunk[1:])), chunk[0]
+    count, sums = (
+        jnp.minimum(memory[0] + 1, 4),
+        jnp.concatenate([memory[1] + chunk[:-1], chunk[-1:]]),
+    )
+    return (count, sums[1:]), sums[0] / count
+
+
 def _timed(fn: Callable[[jw.TimeStep, jax.Array], Any]) -> Plain:
     def plain(key: jax.Array, time: Any, step: jw.TimeStep, action: Any) -> tuple:
         time = jnp.int32(0) if time is None else time + 1
@@ -132,6 +146,9 @@ def rows() -> Iterator[Row]:
     discretize = partial(jw.discretize_action, 8, multidiscrete=True)
     yield _FLAT.row("discretize_action", discretize, binned, _action)
     yield flat("map_action", (jnp.tanh, _BOX), _acting(jnp.tanh), _action)
+    yield flat("standardize_action", (1, 3), _acting(lambda a: 1 + a * 3), _action)
+    yield flat("relative_action", ("",), _relative, _action)
+    yield flat("ensemble_action", (4,), _ensemble, _action)
     yield nested("flatten_action", (), _acting(lambda a: (a[:16], a[16:])), _action)
 
     yield flat("clip_reward", (-1, 1), _stepping(lambda s: clip(s.reward)), _reward)

@@ -77,9 +77,18 @@ class FrameSkip(Wrapper):
     ) -> tuple[State, TimeStep]:
         keys = self.frame_keys(key)
         state, step, count = play(
-            self.env, keys, state, lambda _: action, params, self._stop, self.pooled
+            self.env,
+            keys,
+            state,
+            lambda i: self.action_at(action, i),
+            params,
+            self._stop,
+            self.pooled,
         )
         return state, step.replace(info=step.info | {FRAMES: count})
+
+    def action_at(self, action: Action, index: jax.Array) -> Action:
+        return action
 
     def frame_keys(self, key: chex.PRNGKey) -> chex.PRNGKey:
         return jax.random.split(self.own_key(key), self.skip).at[0].set(key)

@@ -32,12 +32,22 @@ def fixed_numbers(name: str, option: PerField) -> list[np.ndarray]:
 
 
 def interval(
-    low: ArrayLike | None, high: ArrayLike | None, finite: bool = False
+    low: ArrayLike | None, high: ArrayLike | None, finite: bool = False, strict: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The options `low` and `high` as float64, where `None` is an open side."""
+    """The options `low` and `high` as float64, where `None` is an open side.
+
+    Unless `strict`, they may meet, as the quantiles of an element that never varied do.
+    """
     least = numbers("low", -np.inf if low is None else low)
     most = numbers("high", np.inf if high is None else high)
-    return (least, most) if options.is_tuned([low, high]) else options.interval(least, most, finite)
+    if options.is_tuned([low, high]):
+        return least, most
+    may_meet = not strict or (np.any(least < most) and not finite)
+    if not np.all(least <= most if may_meet else least < most):
+        raise ValueError(f"low must be below high, got low={least} and high={most}")
+    if finite and not np.all(np.isfinite(least) & np.isfinite(most)):
+        raise ValueError(f"low and high must be finite, got low={least} and high={most}")
+    return least, most
 
 
 def fit_to(field: Field, value: ArrayLike, name: str) -> np.ndarray:
@@ -101,8 +111,10 @@ def _is_whole_tree(space: Space, option: Any) -> bool:
         return is_plain and _entries(space, option).keys() == shapes.keys()
     if names_fields(option) or children(space) is None:
         return False
-    # A tuple may also be one array for every field, but then its items lack an axis.
-    return {path: np.shape(x) for path, x in _entries(space, option).items()} == shapes
+    # A tuple or list of numbers is also one array for every field, unless those are all scalars.
+    own = {path: np.shape(x) for path, x in _entries(space, option).items()}
+    has_arrays = any(isinstance(x, np.ndarray) for x in jax.tree.leaves(option))
+    return own == shapes or (has_arrays and own.keys() == shapes.keys())
 
 
 def _entries(space: Space, option: Any) -> dict[str, Any]:
@@ -134,6 +146,13 @@ def _pairs(option: Any, above: tuple = ()) -> Iterator[tuple[Fields, ArrayLike]]
                 "/".join(keys) if is_text else keys if above or type(path) is list else path,
                 value,
             )
+
+
+def is_one_array(option: PerField | None) -> bool:
+    """Whether an option is the same for every field, whatever the space."""
+    if isinstance(option, list):
+        return not names_fields(option) and all(map(np.isscalar, jax.tree.leaves(option)))
+    return option is None or (not names_fields(option) and children(option) is None)
 
 
 def names_fields(option: PerField) -> bool:
