@@ -85,14 +85,19 @@ class BraxEnv(envs.Env):
         return _brax_state(state, step, later, zeros)
 
     def _step(self, state: State, info: dict, action: jax.Array) -> envs.State:
-        later, key = jax.random.split(info["rng"])
+        key = info["rng"]
         state, step = self.pipeline.step(key, state, action.reshape(self._action.shape))
 
         def add(total: jax.Array, more: jax.Array) -> jax.Array:
             return jnp.where(info["episode_done"], 0, total) + more
 
         totals = jax.tree.map(add, info["episode_metrics"], _counted(step))
-        return _brax_state(state, step, later, totals)
+        return _brax_state(state, step, _next_key(key), totals)
+
+
+def _next_key(key: jax.Array) -> jax.Array:
+    """Counting on from a random key gives new keys, as seeds do, and unlike `split` is free."""
+    return jax.random.wrap_key_data(jax.random.key_data(key) + 1, impl=jax.random.key_impl(key))
 
 
 def _brax_state(state: State, step: TimeStep, key: jax.Array, totals: dict) -> envs.State:
