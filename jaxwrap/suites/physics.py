@@ -5,6 +5,9 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxwrap.core.env import Params
 from jaxwrap.core.model import fitted_model
 from jaxwrap.core.wrapper import shallow_copy
@@ -17,7 +20,15 @@ def changed_model(own: Params, params: Params) -> Params:
         for path in params:
             require_known(path, _paths(own))
         params = own.tree_replace(params)
-    return own if params is None else fitted_model(own, params)
+    return jax.tree.map(_movable, own if params is None else fitted_model(own, params))
+
+
+def _movable(x: Any) -> Any:
+    """MJX ties its arrays to one device, and as params they could then not go to a mesh."""
+    if isinstance(x, jax.core.Tracer) or not (isinstance(x, jax.Array) and x.committed):
+        return x
+    with jax.core.eval_context():
+        return jax.device_put(np.array(x))
 
 
 def _paths(node: Any, prefix: str = "") -> list[str]:

@@ -109,7 +109,8 @@ def test_mass_and_damping_give_what_playgrounds_randomisation_does(key):
     randomizer = functools.partial(wrapper.BraxDomainRandomizationVmapWrapper, own)
     env, model = jw.from_playground(own), own.mjx_model
     assert_as_in_the_suite(env, {"body_mass": 0, "dof_damping": 0.01}, randomizer, key)
-    assert own.mjx_model is model and env.default_params.body_mass is model.body_mass
+    assert own.mjx_model is model
+    assert not any(x.committed for x in jax.tree.leaves(env.default_params))  # so a mesh takes it
 
 
 def test_the_gradient_in_the_mass_is_the_slope(env, key):
