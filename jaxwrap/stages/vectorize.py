@@ -118,7 +118,7 @@ class Vectorized(Immutable, Batching):
             split = PartitionSpec(self.batch_axes)
             # Envs are not written to mark which of their values vary between devices.
             run = jax.shard_map(
-                run,
+                _remaking_empties(run),
                 mesh=self.mesh,
                 in_specs=(PartitionSpec(), split),
                 out_specs=split,
@@ -128,3 +128,12 @@ class Vectorized(Immutable, Batching):
             (key, shared_params),
             (jnp.arange(self.num_envs, dtype=jnp.uint32), own_params, *batched),
         )
+
+
+def _remaking_empties(fn: Callable) -> Callable:
+    """XLA crashes where a shard reads an input with no elements, as a physics model has."""
+
+    def remade(x: Any) -> Any:
+        return jnp.zeros_like(x) if 0 in jnp.shape(x) else x
+
+    return lambda *args: fn(*jax.tree.map(remade, args))

@@ -1,6 +1,7 @@
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -95,3 +96,18 @@ def test_what_varies_does_not_depend_on_the_device_count(key):
         return trajectory, jw.evaluate(env, None, key, statistics=jw.statistics(state), **given)
 
     assert_same(results(jax.make_mesh((4,), ("envs",))), results(None), 1e-4)
+
+
+def test_empty_arrays_in_the_params_and_the_state(key):
+    class Hollow(jw.Env):
+        spec, default_params = jw.Spec(jw.Box(), jw.Discrete(1)), np.zeros((0, 3), np.float32)
+
+        def reset(self, key, params=None):
+            return (jnp.zeros(0), 1.0), jw.TimeStep(params.sum())
+
+        def step(self, key, state, action, params=None):
+            return state, jw.TimeStep(state[0].sum() + params.sum() + state[1])
+
+    env = jw.pipe(Hollow(), jw.vectorize(4, mesh=jax.make_mesh((4,), ("envs",))))
+    state, _ = env.reset(key, env.default_params)
+    assert env.step(key, state, [0] * 4, env.default_params)[1].observation.tolist() == [1] * 4
