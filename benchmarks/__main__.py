@@ -9,11 +9,7 @@ from benchmarks.runner import run_group
 
 GROUPS = (
     "cheap", "mesh", "heavy", "craftax", "images", "atari", "fused", "transforms", "usage", "size",
-<<<<<<< HEAD
-    "varying", "simulators", "recorded",
-=======
-    "varying", "simulators", "physics",
->>>>>>> main
+    "varying", "simulators", "physics", "recorded",
 )  # fmt: skip
 
 
