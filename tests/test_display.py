@@ -142,3 +142,19 @@ def test_stacks_are_laid_side_by_side_with_a_gap(shape, tiles):
 def test_bad_input_is_refused_with_a_remedy(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(record(ARM))
+
+
+def test_stages_with_no_env_are_drawn_on_an_observation_or_a_spec():
+    image = np.arange(8 * 6 * 3, dtype="uint8").reshape(8, 6, 3)
+    stages = [jw.crop(0, 0, 5, 5), jw.normalize_observation()]
+    figure = jw.plot_stages(stages, observation=image)
+    assert [axes.get_title().split("(")[0] for axes in figure.axes] == [
+        "observation",
+        "crop",
+        "vectorize",
+        "normalize_observation",
+    ]
+    np.testing.assert_array_equal(figure.axes[1].images[0].get_array(), image[:5, :5])
+    assert len(jw.plot_stages(jw.frame_stack(), spec=jw.Spec(jw.Box(), jw.Box())).axes) == 2
+    with pytest.raises(ValueError, match="need spec="):
+        jw.plot_stages(stages)

@@ -54,7 +54,18 @@ def shrink(monkeypatch, example, num_envs):
 
 
 @pytest.mark.parametrize(
-    "name", ["sweep", "memory", "craftax", "mappo", "level_replay", "sim_to_real", "lander", "pqn"]
+    "name",
+    [
+        "sweep",
+        "memory",
+        "craftax",
+        "mappo",
+        "level_replay",
+        "cloning",
+        "sim_to_real",
+        "lander",
+        "pqn",
+    ],
 )
 def test_each_has_a_command_line(name, command, capsys):
     with pytest.raises(SystemExit, match="0"):

@@ -8,7 +8,12 @@ from jaxwrap._compiler import lanes
 from jaxwrap.pipeline.registry import FACTORIES
 from tests.support import Team
 
+ARM = jw.make("PlanarArm", camera=16)
 STAGES = [
+    *(
+        jw.chunk_action(1),
+        jw.map_action(lambda a: jax.tree.map(lambda x: x[None], a), ARM.spec.action),
+    ),
     *(jw.randomize(lambda key, params: params), jw.noop_reset(2), jw.frame_skip(2, True)),
     *(jw.atari_preprocessing(2, 0, 12, grayscale=False), jw.trials(2)),
     *(jw.non_episodic(), jw.time_limit(9)),
@@ -26,9 +31,13 @@ STAGES = [
         jw.cast_observation("float32"),
     ),
     *(
+        jw.random_shift(1, fields="camera"),
+        jw.relative_action("goal"),
+        jw.standardize_action(1, 2),
         jw.scale_action(3),
         jw.clip_action(),
         jw.rescale_action(),
+        jw.ensemble_action(2),
         jw.discretize_action(3),
         jw.flatten_action(),
     ),
@@ -45,7 +54,11 @@ STAGES = [
         jw.flatten_observation(),
         jw.clip_reward(-1, 1),
     ),
-    *(jw.map_observation(abs), jw.map_reward(abs), jw.map_action(lambda a: [a, a], jw.Discrete(2))),
+    *(
+        jw.map_observation(abs),
+        jw.map_reward(abs),
+        jw.map_action(lambda a: [a] * 3, jw.Discrete(2)),
+    ),
     *(
         jw.autoreset(),
         jw.vectorize(64),
@@ -71,7 +84,7 @@ def test_the_list_has_every_stage():
 )
 def test_lowering_for_cuda_and_tpu(stages, least_work, key, monkeypatch):
     monkeypatch.setattr(lanes, "ACCELERATOR", lanes.Tuning(least_work, 1e6))
-    env = jw.pipe(jw.make("PlanarArm", camera=16), *stages)
+    env = jw.pipe(ARM, *stages)
     run = jax.jit(lambda key: jw.rollout(env, None, key, *env.reset(key), 2))
     text = jax.export.export(run, platforms=["cuda", "tpu"])(key).mlir_module()
     assert "callback" not in text and "xla_cpu" not in text
