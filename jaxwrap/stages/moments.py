@@ -1,6 +1,7 @@
 """A running mean and variance that stay accurate in float32 for any number of samples."""
 
-import math
+import itertools
+from collections.abc import Sequence
 from typing import Self
 
 import jax
@@ -9,9 +10,9 @@ from flax import struct
 
 from jaxwrap.spaces import Leaf
 from jaxwrap.spaces.bounds import float_for
+from jaxwrap.stages.sums import sums, valid_mean
 
-# Larger values would overflow a sum of squares, so they are left out like infinities.
-_LARGEST = 1e15
+Three = list[jax.Array]
 
 
 class Moments(struct.PyTreeNode):
@@ -31,60 +32,62 @@ class Moments(struct.PyTreeNode):
         zeros = jnp.zeros(leaf.shape, float_for(leaf.dtype))
         return cls(zeros, zeros, zeros + 1, jnp.stack([zeros] * 3))
 
+    def centred(self, batch: jax.Array, counts: jax.Array | None = None) -> Self:
+        """Elements with no samples yet get the mean of these, so that `update` stays accurate."""
+        mean = valid_mean(batch.astype(self.mean.dtype), counts)
+        return self.replace(mean=jnp.where(self.count == 0, mean, self.mean))
+
     def update(self, batch: jax.Array, counts: jax.Array | None = None) -> Self:
         """Take in a batch of samples, but for elements that are not finite or do not count."""
-        batch = batch.astype(self.mean.dtype)
-        if counts is None:  # on an accelerator a branch costs more than the passes that it saves
-            sums = jax.lax.platform_dependent(batch, cpu=self._sums_if_clean, default=self._sums)
-        else:
-            sums = self._sums(jnp.where(counts, batch, jnp.nan))
-        mean, added, first, second = sums
-        variance = jnp.where((self.count == 0) & (added > 0), 0, self.variance)
+        return self._changed(*self._changes(batch, counts))
+
+    def _changes(self, batch: jax.Array, counts: jax.Array | None) -> tuple[Three, jax.Array]:
+        """What to add to the count, mean and variance, and what rounding will take from each."""
+        added, first, second = sums(batch.astype(self.mean.dtype), self.mean, counts)
+        totals = self._totals(added)
         count = jnp.maximum(self.count + added, 1)
         # The true mean is `mean + error`, so the deviations are taken from that.
         error = self.remainder[1]
         first, second = first - added * error, second - error * (2 * first - added * error)
         shift = first / count
-        spread = (second - added * variance) / count - shift**2
+        spread = (second - added * totals[2]) / count - shift**2
+        # Far from their centre, the first samples' variance is lost in rounding, and none is safer.
+        noise = 32 * jnp.finfo(spread.dtype).eps * shift**2
+        spread = jnp.where((self.count == 0) & (spread < noise), 0, spread)
+        changes = [x + kept for x, kept in zip((added, shift, spread), self.remainder)]
+        lost = [change - ((total + change) - total) for total, change in zip(totals, changes)]
+        return changes, jnp.stack(jax.lax.optimization_barrier(lost))
 
-        totals = jnp.stack([self.count, mean, variance])
-        changes = jnp.stack([added, shift, spread]) + self.remainder
-        updated = totals + changes
-        count, mean, variance = updated
-        return type(self)(count, mean, variance, changes - (updated - totals))
+    def _totals(self, added: jax.Array) -> Three:
+        return [self.count, self.mean, jnp.where((self.count == 0) & (added > 0), 0, self.variance)]
 
-    def _sums(self, batch: jax.Array) -> tuple[jax.Array, ...]:
-        """A centre; then the count, sum and sum of squares of the valid deviations from it."""
-        valid = abs(batch) < _LARGEST
-        added = valid.sum(0, dtype=batch.dtype)
-        # Deviations from a good guess at the mean are small, so their squares sum accurately.
-        guess = jnp.where(valid, batch, 0).sum(0) / jnp.maximum(added, 1)
-        centre = jnp.where(self.count == 0, guess, self.mean)
-        deviation = jnp.where(valid, batch - centre[None], 0)
-        return centre, added, deviation.sum(0), (deviation**2).sum(0)
-
-    def _sums_if_clean(self, batch: jax.Array) -> tuple[jax.Array, ...]:
-        """`_sums`, in one pass unless this is the first batch or it has a bad value."""
-        deviation = batch - self.mean[None]
-        sums = (
-            self.mean,
-            jnp.full_like(self.mean, len(batch)),
-            _total(deviation),
-            _total(deviation**2),
-        )
-        clean = jnp.all((self.count > 0) & (sums[-1] < _LARGEST**2))
-        return jax.lax.cond(clean, lambda: sums, lambda: self._sums(batch))
+    def _changed(self, changes: Three, lost: jax.Array) -> Self:
+        totals = [total + change for total, change in zip(self._totals(changes[0]), changes)]
+        # Nothing reads the old totals past the barriers, so a GPU need not copy them first.
+        count, mean, variance = jax.lax.optimization_barrier(totals)
+        return type(self)(count, mean, variance, lost)
 
     def scale(self, epsilon: float) -> jax.Array:
         """One over the standard deviation."""
         return jax.lax.rsqrt(jnp.maximum(self.variance, 0) + epsilon)
 
 
-def _total(batch: jax.Array) -> jax.Array:
-    """The sum over a batch. Short rows are first joined, since XLA sums long ones far faster."""
-    per_device = len(batch) // math.gcd(len(batch), jax.device_count())
-    joined = math.gcd(per_device, 32) if 1 < batch[0].size < 32 else 1
-    if joined > 1:  # and it would slow down again, were the squaring fused into the sum
-        batch = jax.lax.optimization_barrier(batch)
-    partial = batch.reshape(len(batch) // joined, joined * batch[0].size).sum(0)
-    return partial.reshape(joined, *batch.shape[1:]).sum(0)
+def update_together(parts: Sequence[Moments], batches: Sequence[jax.Array]) -> list[Moments]:
+    """Each part's `update`, with one reduction for all."""
+    if len(parts) == 1:
+        return [parts[0].update(batches[0])]
+
+    def join(*arrays: jax.Array) -> jax.Array:
+        lead = arrays[0].shape[: arrays[0].ndim - parts[0].mean.ndim]
+        return jnp.concatenate([x.reshape(*lead, p.mean.size) for x, p in zip(arrays, parts)], -1)
+
+    changes, lost = jax.tree.map(join, *parts)._changes(join(*batches), None)
+    changes = jax.lax.optimization_barrier(changes), lost  # or each part would compute its own
+
+    def changed(part: Moments, end: int) -> Moments:
+        def own(x: jax.Array) -> jax.Array:
+            return x[..., end - part.mean.size : end].reshape(x.shape[:-1] + part.mean.shape)
+
+        return part._changed(*jax.tree.map(own, changes))
+
+    return list(map(changed, parts, itertools.accumulate(part.mean.size for part in parts)))

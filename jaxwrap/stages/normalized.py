@@ -1,5 +1,6 @@
 """The running statistics of a batch, and the wrapper that keeps them."""
 
+import collections
 from typing import Any, cast
 
 import chex
@@ -11,11 +12,14 @@ from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 from jaxwrap.core.errors import NeedsBatch
 from jaxwrap.core.wrapper import Layer, Stateful
 from jaxwrap.pipeline.state import nodes
-from jaxwrap.stages.moments import Moments
+from jaxwrap.stages.moments import Moments, update_together
 from jaxwrap.stages.pooling import Pool, living
 
 Statistics = dict[str, dict[str, Moments]]
 """Moments by stage name, then by field path, such as `"observation/joints"`."""
+
+# Leaves of up to this many elements cost less to copy into one array than to sum one by one.
+_SMALL = 64
 
 
 def statistics(state: State) -> Statistics:
@@ -74,7 +78,7 @@ class Normalized(Stateful):
         self, moments: dict[str, Moments], inner: State, step: TimeStep
     ) -> tuple[Layer, TimeStep]:
         if self.normalizer.gamma is None:
-            return self._observe(inner, Tracked(moments, None, self.name), step)
+            return self._observe(inner, Tracked(moments, None, self.name), step, slice(None))
         reward = jax.tree.map(
             lambda x: jnp.zeros(self.batch_shape + x.shape, x.dtype), self.spec.reward
         )
@@ -85,13 +89,14 @@ class Normalized(Stateful):
         self, key: chex.PRNGKey, state: Layer, action: Action, params: Params = None
     ) -> tuple[Layer, TimeStep]:
         inner, step = self.env.step(key, state.inner, action, params)
-        finish = self._observe if self.normalizer.gamma is None else self._reward
-        return finish(inner, state.memory, step)
+        if self.normalizer.gamma is None:
+            return self._observe(inner, state.memory, step, None)
+        return self._reward(inner, state.memory, step)
 
-    def _observe(self, inner: State, tracked: Tracked, step: TimeStep) -> tuple[Layer, TimeStep]:
-        tracked = self._update(
-            tracked, jax.tree.leaves(step.observation), living(self.env.spec, step)
-        )
+    def _observe(
+        self, inner: State, tracked: Tracked, step: TimeStep, guide: slice | None
+    ) -> tuple[Layer, TimeStep]:
+        tracked = self._update(tracked, jax.tree.leaves(step.observation), step, guide)
         return Layer(inner, tracked), self._normalized(tracked, step)
 
     def _normalized(self, tracked: Tracked, step: TimeStep) -> TimeStep:
@@ -104,23 +109,31 @@ class Normalized(Stateful):
             (gamma * total + reward).astype(total.dtype)
             for total, reward in zip(tracked.returns or [], rewards)
         ]
-        tracked = self._update(tracked, returns, living(self.env.spec, step))
+        tracked = self._update(tracked, returns, step, slice(1))  # a reset has no rewards
         # One NaN reward must not keep the rest of its episode out of the statistics.
         keep = jax.vmap(lambda done, total: jnp.where(done | ~jnp.isfinite(total), 0, total))
         tracked = tracked.replace(returns=[keep(step.done, total) for total in returns])
         return Layer(inner, tracked), step.replace(reward=self._apply(tracked, step.reward))
 
     def _update(
-        self, tracked: Tracked, leaves: list[jax.Array], alive: jax.Array | None
+        self, tracked: Tracked, leaves: list[jax.Array], step: TimeStep, guide: slice | None
     ) -> Tracked:
+        """The samples in `guide` centre the elements that have had none, at the cost of a pass."""
         if self.normalizer.frozen:
             return tracked
-        moments = {}
+        small: dict[Any, dict] = collections.defaultdict(dict)
+        moments, alive = {}, living(self.env.spec, step)
         for name, field in self.chosen.items():
-            pool = Pool(self.env.spec, self.normalizer.part, field)
-            moments[name] = tracked.moments[name].update(
-                *pool.samples(leaves[field.position], alive)
-            )
+            pool, old = Pool(self.env.spec, self.normalizer.part, field), tracked.moments[name]
+            batch, counts = pool.samples(leaves[field.position], alive)
+            if guide:
+                old = old.centred(batch[guide], None if counts is None else counts[guide])
+            if counts is None and old.mean.size <= _SMALL:
+                small[old.mean.dtype][name] = old, batch.astype(old.mean.dtype)
+            else:
+                moments[name] = old.update(batch, counts)
+        for group in small.values():
+            moments.update(zip(group, update_together(*zip(*group.values()))))
         return tracked.replace(moments=moments)
 
     def _apply(self, tracked: Tracked, value: Any) -> Any:

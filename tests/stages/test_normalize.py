@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxwrap as jw
-from jaxwrap.stages.moments import Moments
+from jaxwrap.stages.moments import Moments, update_together
 from tests.support import Script, assert_same, column, play
 
 
@@ -69,8 +69,8 @@ def test_one_nan_reward_leaves_the_later_ones_alone():
     assert np.isnan(rewards[2]) and rewards[4] == pytest.approx(4 / np.std([1, 3, 4]))
 
 
-def accumulate(start, batches):
-    return jax.lax.scan(lambda moments, batch: (moments.update(batch), None), start, batches)[0]
+def accumulate(start, batches, counts=None):
+    return jax.lax.scan(lambda moments, x: (moments.update(x, counts), None), start, batches)[0]
 
 
 RANDOM = np.random.default_rng(0)
@@ -82,16 +82,46 @@ LONG_RUNS = {
 }
 
 
+@pytest.mark.parametrize("counts", [None, True], ids=["as on a CPU", "as on an accelerator"])
 @pytest.mark.parametrize("kind", LONG_RUNS)
-def test_a_long_run_agrees_with_float64(kind):
+def test_a_long_run_agrees_with_float64(kind, counts):
     data = LONG_RUNS[kind]((1000, 4096, 2))
     if data.dtype.kind == "f":
         data[0, 0, 0], data[500, 7] = np.nan, np.inf
-    result = accumulate(Moments.empty(jw.Box(shape=(2,), dtype=data.dtype)), data)
+    result = accumulate(
+        Moments.empty(jw.Box(shape=(2,), dtype=data.dtype)).centred(data[0]), data, counts
+    )
     exact = np.ma.masked_invalid(data.reshape(-1, 2).astype("float64"))
     assert result.count.tolist() == exact.count(0).tolist()
     np.testing.assert_allclose(result.mean, exact.mean(0), rtol=1e-6)
     np.testing.assert_allclose(result.variance, exact.var(0), rtol=1e-4, atol=1e-12)
+
+
+def test_a_sensor_that_wakes_after_the_reset_loses_at_most_one_batch_of_variance():
+    data = np.float32(1e5 + RANDOM.normal(size=(101, 4096)))
+    data[0] = np.nan
+    result = accumulate(Moments.empty(jw.Box()).centred(data[0]), data)
+    assert float(result.mean) == pytest.approx(1e5, abs=0.02)
+    assert float(result.variance) == pytest.approx(1, rel=0.02)
+
+
+@pytest.mark.parametrize("num_envs", [5, 1030])
+def test_leaves_that_share_a_reduction_keep_their_own_statistics(num_envs):
+    shapes = [(), (3,), (2, 2), (0,), (1,)]
+    batches = [np.float32(RANDOM.normal(i, i + 1, (num_envs, *x))) for i, x in enumerate(shapes)]
+    batches[1][0, 0] = np.nan
+    parts = jax.jit(update_together)([Moments.empty(jw.Box(shape=x)) for x in shapes], batches)
+    for part, batch in zip(parts, batches, strict=True):
+        np.testing.assert_array_equal(part.count, np.isfinite(batch).sum(0))
+        np.testing.assert_allclose(part.mean, np.nanmean(batch, 0), atol=1e-5)
+        np.testing.assert_allclose(part.variance, np.nanvar(batch, 0), rtol=1e-4)
+
+
+def test_gradients_pass_through_the_sums_of_a_long_batch():
+    batch = np.float32(RANDOM.normal(size=(2048, 2)))
+    empty = Moments.empty(jw.Box(shape=(2,)))
+    ours = jax.jit(jax.grad(lambda x: empty.update(x, True).variance.sum()))(batch)
+    np.testing.assert_allclose(ours, jax.grad(lambda x: x.var(0).sum())(batch), atol=1e-8)
 
 
 def test_nothing_stalls_after_ten_billion_samples():
