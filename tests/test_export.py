@@ -1,10 +1,13 @@
 """Every stage lowers for accelerators, with no call back to the host."""
 
+import re
+
 import jax
 import pytest
 
 import jaxwrap as jw
 from jaxwrap._compiler import lanes
+from jaxwrap._compiler.blocks import scan_in_blocks
 from jaxwrap.pipeline.registry import FACTORIES
 from tests.support import Team
 
@@ -96,3 +99,10 @@ def test_agents_lives_tunables_and_evaluation_lower_too(key):
     env = jw.pipe(Team(), *stages, jw.vectorize(4))
     run = jax.jit(lambda key: jw.evaluate(env, None, key))
     assert "callback" not in jax.export.export(run, platforms=["cuda", "tpu"])(key).mlir_module()
+
+
+@pytest.mark.parametrize(("num_steps", "blocks"), [(16, "14"), (25, "15"), (17, "1"), (8, "1")])
+def test_only_an_accelerator_runs_short_steps_in_blocks(num_steps, blocks, key):
+    env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(4))
+    traced = jax.make_jaxpr(lambda: jw.rollout(env, None, key, *env.reset(key), num_steps))()
+    assert re.findall(r"unroll=(\d)", str(traced)) == list(blocks)  # the CPU's branch is first

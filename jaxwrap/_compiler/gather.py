@@ -23,7 +23,9 @@ def update_flagged(
     def loop(words: jax.Array, seen: jax.Array, inputs: Arrays, old: Arrays) -> Arrays:
         def next_chunk(carry: tuple) -> tuple:
             first, leaves = carry
-            lanes = _nth_set_bit(words, seen, first + jnp.arange(chunk, dtype=jnp.int32))
+            lanes = _nth_set_bit(
+                words, seen, first + jnp.arange(chunk, dtype=jnp.int32), not as_kernel
+            )
             where = _unravel(lanes, flag.shape)
             new = jax.vmap(compute, (None, 0))(inputs, where)
             if as_kernel:
@@ -74,9 +76,10 @@ def _count(words: jax.Array) -> jax.Array:
     return jax.lax.population_count(words).astype(jnp.int32)
 
 
-def _nth_set_bit(words: jax.Array, seen: jax.Array, ranks: jax.Array) -> jax.Array:
+def _nth_set_bit(words: jax.Array, seen: jax.Array, ranks: jax.Array, unroll: bool) -> jax.Array:
     """The position of the set bit of each rank, or one past the end. `seen` counts them up."""
-    index = jnp.searchsorted(seen, ranks, side="right").astype(jnp.int32)
+    method = "scan_unrolled" if unroll else "scan"
+    index = jnp.searchsorted(seen, ranks, side="right", method=method).astype(jnp.int32)
     word = words.at[index].get(mode="clip")
     rank = ranks - seen.at[index].get(mode="clip") + _count(word)
     bit = jnp.zeros_like(word)

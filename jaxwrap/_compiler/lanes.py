@@ -31,8 +31,13 @@ class Tuning(NamedTuple):
 
 
 CPU = Tuning(least_work=3e5, chunk_work=3e5)
-# A turn of the loop costs an accelerator a round trip to the host. These are estimates.
-ACCELERATOR = Tuning(least_work=2e9, chunk_work=2e8)
+
+# In seconds, these two are assumed. The rate is an H100's peak of integer operations.
+_LAUNCH, _ROUND_TRIP, _WORK_A_SECOND = 3e-6, 15e-6, 1.7e13
+# As compiled for that card, a turn of the loop has some twenty launches and one round trip.
+_TURN = (20 * _LAUNCH + _ROUND_TRIP) * _WORK_A_SECOND
+# One more trip ends the loop. A chunk may be a quarter of the batch, and so spare only the rest.
+ACCELERATOR = Tuning((_TURN + _ROUND_TRIP * _WORK_A_SECOND) / 0.75, chunk_work=_TURN)
 
 # On a CPU, the loop around a branch with little work is one kernel. Its turns cost next to
 # nothing, so it pays for a far smaller batch, and in small chunks.

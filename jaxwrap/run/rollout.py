@@ -8,6 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxwrap._compiler.blocks import scan_in_blocks
 from jaxwrap._compiler.programs import Program, Values
 from jaxwrap.core import options
 from jaxwrap.core.env import Env, Params, State, TimeStep
@@ -110,7 +111,7 @@ def _rollout(
     policy = acting(env, program, values)
 
     def advance(current: tuple, inputs: tuple) -> tuple[tuple, Trajectory]:
-        (state, before, carry), (_, (policy_key, env_key)) = current, inputs
+        (state, before, carry), (_, policy_key, env_key) = current, inputs
         carry, action, extras = policy(carry, policy_key, before)
         record = {"observation": before.observation, "action": action, "extras": extras}
         record["state"] = env.unwrap(state) if "state" in loop.kept else None
@@ -127,7 +128,8 @@ def _rollout(
 
         body = scan_tqdm(loop.num_steps, desc="rollout")(advance)
     keys = jax.random.split(key, (loop.num_steps, 2))
-    last, trajectory = jax.lax.scan(body, (state, step, carry), (jnp.arange(loop.num_steps), keys))
+    inputs = jnp.arange(loop.num_steps), keys[:, 0], keys[:, 1]
+    last, trajectory = scan_in_blocks(body, (state, step, carry), inputs, loop.num_steps)
     _require_storable(trajectory)
     return last, trajectory
 
