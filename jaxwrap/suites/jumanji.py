@@ -111,6 +111,14 @@ def _ends(step: Any) -> tuple[jax.Array, jax.Array]:
     return step.last() & stopped.all(), stopped
 
 
+def _may_be_out_of_time(env: Any, state: State) -> jax.Array | bool:
+    """Of the games that often end early, the clock tells."""
+    from jumanji import environments as games
+
+    clocked = games.Cleaner, games.Maze, games.PacMan, games.Snake, games.Tetris
+    return state.step_count >= env.time_limit if type(env) in clocked else True
+
+
 class Jumanji(Env):
     def __init__(self, env: Any):
         wrappers = require("jumanji.wrappers", "jumanji")
@@ -142,7 +150,8 @@ class Jumanji(Env):
         if self.time_limit is not None:
             # Most envs terminate at their limit, so ask whether they would have without it.
             endless = without_time_limit(self.env, "time_limit")
-            ends = replace_where(step.last(), lambda: _ends(endless.step(state, action)[1]), ends)
+            in_doubt = step.last() & _may_be_out_of_time(self.env, after)
+            ends = replace_where(in_doubt, lambda: _ends(endless.step(state, action)[1]), ends)
         terminated, each = ends
         info = dict(step.extras or {}) | (agent_ends(each, step.last()) if each.ndim else {})
         truncated = step.last() & ~terminated
