@@ -47,7 +47,7 @@ def resample(
             weights, divisor = weights / weights[0].sum() / 2, divisor / 2
         taps = _Taps(lines, weights.astype(dtype), large_values)
         if axis == axes[0]:
-            image = _by_taps(image, axis, taps)
+            image = _mix_rows(image, axis, taps, whole_numbers)
         else:
             image = _mix_columns(image, axis, taps, whole_numbers)
     image = image.astype(dtype)
@@ -80,6 +80,18 @@ def _two_taps(old: int, new: int) -> _Taps:
     lines = np.stack([left, np.where(weight > 0, right, left)], axis=1)
     count = 2 if weight.any() else 1
     return _Taps(lines[:, :count], np.stack([total - weight, weight], axis=1)[:, :count])
+
+
+def _mix_rows(image: jax.Array, axis: int, taps: _Taps, whole_numbers: bool) -> jax.Array:
+    """Short periods by slices, since XLA splits even one image's gather between threads."""
+    block, repeats = _repeating_block(taps, image.shape[axis])
+    if not whole_numbers or block is None or block.size > 16:
+        return _by_taps(image, axis, taps)
+    before, after = image.shape[:axis], image.shape[axis + 1 :]
+    groups = image.reshape(*before, repeats, block.shape[1], *after).astype(block.dtype)
+    lines = jnp.unstack(groups, axis=axis + 1)
+    sums = [sum(x * weight for x, weight in zip(lines, row) if weight) for row in block]
+    return jnp.stack(sums, axis + 1).reshape(*before, len(taps.lines), *after)
 
 
 def _mix_columns(image: jax.Array, axis: int, taps: _Taps, whole_numbers: bool) -> jax.Array:
