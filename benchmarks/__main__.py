@@ -9,7 +9,7 @@ from benchmarks.runner import run_group
 
 GROUPS = (
     "cheap", "mesh", "heavy", "craftax", "images", "atari", "fused", "transforms", "usage", "size",
-    "varying", "simulators", "physics", "recorded",
+    "varying", "stages", "simulators", "physics", "recorded",
 )  # fmt: skip
 
 

@@ -17,7 +17,7 @@ _CAMERA = (210, 160)
 _USUAL, _RETURNED = "the usual way", "what it returns"
 
 
-def _pipeline(num_envs: int) -> jw.Pipeline:
+def pixel_stack(num_envs: int) -> jw.Pipeline:
     return jw.pipe(
         jw.make("PlanarArm", camera=_CAMERA),
         jw.select("camera"),
@@ -29,7 +29,7 @@ def _pipeline(num_envs: int) -> jw.Pipeline:
     )
 
 
-def _usual() -> Batch:
+def usual() -> Batch:
     """Render every frame, resize bilinearly, and compute a reset in every step."""
     env = PlanarArm(_CAMERA)
 
@@ -62,15 +62,15 @@ def speed(num_envs: int, goal: float) -> Row:
     job = Job("Atari-style stack on PlanarArm", num_envs, steps=25)  # one episode
     actions = PlanarArm(None).spec.action
     contenders = {
-        OURS: lambda: job.contender(from_jaxwrap(_pipeline(num_envs)), actions),
-        _USUAL: lambda: job.contender(vmapped(_usual(), num_envs), actions),
+        OURS: lambda: job.contender(from_jaxwrap(pixel_stack(num_envs)), actions),
+        _USUAL: lambda: job.contender(vmapped(usual(), num_envs), actions),
     }
     return Row(str(job), contenders, [Goal(_USUAL, goal)], agree=_alike)
 
 
 def _memory(num_envs: int, steps: int) -> Row:
     def collect(key: jax.Array, state: Any, step: jw.TimeStep) -> tuple:
-        env = _pipeline(num_envs)
+        env = pixel_stack(num_envs)
 
         def policy(carry: None, key: jax.Array, step: jw.TimeStep) -> tuple:
             value = step.observation["camera"].mean((1, 2, 3, 4))
@@ -80,7 +80,7 @@ def _memory(num_envs: int, steps: int) -> Row:
         return jw.rollout(env, policy, key, state, step, steps, keep=keep)
 
     def arguments() -> tuple:
-        return jax.random.key(0), *jax.eval_shape(_pipeline(num_envs).reset, jax.random.key(0))
+        return jax.random.key(0), *jax.eval_shape(pixel_stack(num_envs).reset, jax.random.key(0))
 
     def ours() -> Contender:
         executable = jax.jit(collect).lower(*arguments()).compile()

@@ -11,7 +11,8 @@ import jaxwrap as jw
 from benchmarks.harness import OURS, Contender, Goal, Row
 from benchmarks.job import Batch, Job, Outcome, from_jaxwrap, same_shapes, vmapped
 
-_JOB = Job("Craftax-Classic-Symbolic-v1", 256, steps=24)
+NAME = "Craftax-Classic-Symbolic-v1"
+_JOB = Job(NAME, 256, steps=24)
 _BRIEF = _JOB._replace(steps=4)  # for the auto-reset, which is many times slower
 _ACTIONS = jw.Discrete(17)
 _ENVS_PER_RESET = 16
@@ -29,7 +30,7 @@ def _ours() -> Contender:
     return contender
 
 
-def _craftax(auto_reset: bool) -> tuple[Any, Batch]:
+def own(num_envs: int, auto_reset: bool) -> tuple[Any, Batch]:
     from craftax.craftax_env import make_craftax_env_from_name
 
     env = make_craftax_env_from_name(_JOB.name, auto_reset)
@@ -38,12 +39,12 @@ def _craftax(auto_reset: bool) -> tuple[Any, Batch]:
         observation, state, reward, done, _ = env.step(key, state, action)
         return state, Outcome(observation, reward, done)
 
-    return env, vmapped(Batch(lambda key: env.reset(key)[1], step), _JOB.num_envs)
+    return env, vmapped(Batch(lambda key: env.reset(key)[1], step), num_envs)
 
 
 def _optimistic() -> Contender:
     """Make a few worlds in every step and deal them out, twice over if too many envs finish."""
-    env, batch = _craftax(auto_reset=False)
+    env, batch = own(_JOB.num_envs, auto_reset=False)
     worlds = _JOB.num_envs // _ENVS_PER_RESET
 
     def step(key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
@@ -64,7 +65,7 @@ def _optimistic() -> Contender:
 def rows() -> Iterator[Row]:
     contenders = {
         OURS: _ours,
-        _OWN: lambda: _BRIEF.contender(_craftax(auto_reset=True)[1], _ACTIONS),
+        _OWN: lambda: _BRIEF.contender(own(_JOB.num_envs, auto_reset=True)[1], _ACTIONS),
         _OPTIMISTIC: _optimistic,
     }
     yield Row(str(_JOB), contenders, [Goal(_OWN, 12), Goal(_OPTIMISTIC, 1.3)], agree=same_shapes)

@@ -1,4 +1,4 @@
-"""Envs whose own step dominates: with resets and episode totals, beside the bare env."""
+"""Envs whose own step dominates, beside the suite's own batching and resets, and the bare env."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,59 +11,73 @@ import jaxwrap as jw
 from benchmarks.harness import OURS, Contender, Goal, Row
 from benchmarks.job import Batch, Job, Outcome, from_jaxwrap, same_shapes, vmapped
 
-_BARE = "bare env"
+_BARE, _OWN = "bare env", "its own wrappers"
 
 
-def _minatar(name: str) -> Batch:
-    env, params = gymnax.make(name)
+def _gymnax(job: Job, resets: bool) -> Batch:
+    env, params = gymnax.make(job.name)
 
     def step(key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
-        observation, state, reward, done, _ = env.step_env(key, state, action, params)
-        return state, Outcome(observation, reward, done)
+        observation, state, reward, *ends, _ = (env.step if resets else env.step_env)(
+            key, state, action, params
+        )
+        return state, Outcome(observation, reward, ends[0] | ends[-1])
 
-    return Batch(lambda key: env.reset_env(key, params)[1], step)
+    return vmapped(Batch(lambda key: env.reset_env(key, params)[1], step), job.num_envs)
 
 
-def _jumanji(name: str) -> Batch:
+def _jumanji(job: Job, resets: bool, all_lanes: bool = False) -> Batch:
     import jumanji
+    from jumanji import wrappers
 
-    env = jumanji.make(name.removeprefix("jumanji/"))
+    env = jumanji.make(job.name.removeprefix("jumanji/"))
+    if resets and not all_lanes:
+        env = wrappers.VmapAutoResetWrapper(env)
+    else:
+        env = wrappers.VmapWrapper(wrappers.AutoResetWrapper(env) if resets else env)
 
     def step(key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
         state, step = env.step(state, action)
         return state, Outcome(step.observation, step.reward, step.last())
 
-    return Batch(lambda key: env.reset(key)[0], step)
+    return Batch(lambda key: env.reset(jax.random.split(key, job.num_envs))[0], step)
 
 
-def _brax(name: str, **options: Any) -> Batch:
+def _brax(job: Job, resets: bool, **options: Any) -> Batch:
+    """Its own auto-reset goes back to the env's first start, and so computes none."""
     from brax import envs
 
-    env = envs.get_environment(name.removeprefix("brax/"), **options)
+    env = envs.get_environment(job.name.removeprefix("brax/"), **options)
+    env = envs.training.wrap(env) if resets else envs.training.VmapWrapper(env)
 
     def step(key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
         state = env.step(state, action)
         return state, Outcome(state.obs, state.reward, state.done != 0)
 
-    return Batch(env.reset, step)
+    return Batch(lambda key: env.reset(jax.random.split(key, job.num_envs)), step)
 
 
-def _row(job: Job, bare: Callable[..., Batch], **options: Any) -> Row:
+def _row(job: Job, suite: Callable[..., Batch], **options: Any) -> Row:
     make = partial(jw.make, job.name, **options)
 
     def ours() -> Contender:
-        env = jw.pipe(make(), jw.record_episodes(), jw.vectorize(job.num_envs))
+        env = jw.pipe(make(), jw.vectorize(job.num_envs))
         return job.contender(from_jaxwrap(env), env.spec.action)
 
-    def theirs() -> Contender:
-        return job.contender(vmapped(bare(job.name, **options), job.num_envs), make().spec.action)
+    def theirs(**way: bool) -> Contender:
+        return job.contender(suite(job, **way, **options), make().spec.action)
 
-    return Row(str(job), {OURS: ours, _BARE: theirs}, [Goal(_BARE, 0.9)], agree=same_shapes)
+    peers = {_OWN: partial(theirs, resets=True)}
+    if suite is _jumanji:
+        peers["vmap of its auto-reset"] = partial(theirs, resets=True, all_lanes=True)
+    goals = [*(Goal(name, 1) for name in peers), Goal(_BARE, None)]
+    contenders = {OURS: ours, **peers, _BARE: partial(theirs, resets=False)}
+    return Row(str(job), contenders, goals, agree=same_shapes)
 
 
 def rows() -> Iterator[Row]:
     for game in ("Breakout", "Asterix", "Freeway"):
-        yield _row(Job(f"{game}-MinAtar", 1024, steps=32), _minatar)
-    yield _row(Job("jumanji/Snake-v1", 1024, steps=32), _jumanji)
-    yield _row(Job("jumanji/Game2048-v1", 1024, steps=32), _jumanji)
+        yield _row(Job(f"{game}-MinAtar", 1024, steps=32), _gymnax)
+    for game in ("Snake-v1", "Tetris-v0", "Game2048-v1", "Maze-v0"):
+        yield _row(Job(f"jumanji/{game}", 1024, steps=32), _jumanji)
     yield _row(Job("brax/ant", 128, steps=16), _brax, backend="spring")

@@ -50,8 +50,8 @@ def _opencv(source: Size, target: Size, count: int) -> Contender:
 
 def _jax_image(source: Size, target: Size, count: int) -> Contender:
     def shrink(frames: jax.Array) -> jax.Array:
-        small = jax.image.resize(frames.astype(jnp.float32), (count, *target, 3), "bilinear")
-        return to_pixels(small @ LUMA)[..., None]
+        gray = sum(frames[..., channel] * weight for channel, weight in enumerate(LUMA))
+        return to_pixels(jax.image.resize(gray, (count, *target), "bilinear"))[..., None]
 
     return stateless(shrink, drawn(_space(source), count), work=count)
 

@@ -49,7 +49,9 @@ class Job(NamedTuple):
     def no_totals(self) -> tuple:
         return jnp.zeros(self.num_envs), jnp.zeros(self.num_envs)
 
-    def contender(self, batch: Batch, action_space: Any) -> Contender:
+    def rollout(self, batch: Batch) -> Callable[[tuple, Any], tuple]:
+        """`(carry, actions) -> (carry, stored)`, as a user's own scan."""
+
         def advance(loop: tuple, inputs: tuple) -> tuple:
             (state, totals), (key, action) = loop, inputs
             state, outcome = batch.step(key, state, action)
@@ -61,9 +63,35 @@ class Job(NamedTuple):
             loop, stored = jax.lax.scan(advance, tuple(loop), (keys[1:], actions))
             return (keys[0], *loop), stored
 
-        carry = jax.random.key(0), untimed(batch.reset)(jax.random.key(2)), self.no_totals()
+        return rollout
+
+    def start(self, batch: Batch) -> tuple:
+        return jax.random.key(0), batch.reset(jax.random.key(2)), self.no_totals()
+
+    def through_rollout(self, env: jw.Pipeline) -> tuple[Callable, Callable[[], tuple]]:
+        """`rollout` and `start`, with `jw.rollout` in the place of the scan."""
+
+        def policy(carry: tuple, key: jax.Array, step: jw.TimeStep) -> tuple:
+            actions, time, totals = carry
+            action = jax.tree.map(lambda x: x[time], actions)
+            return (actions, time + 1, latest(totals, outcome_of(step))), action, None
+
+        def rollout(carry: tuple, actions: Any) -> tuple:
+            key, state, step, totals = carry
+            key, own = jax.random.split(key)
+            options = {"carry": (actions, 0, totals), "keep": ("observation", "reward", "done")}
+            (state, last, (*_, totals)), stored = jw.rollout(
+                env, policy, own, state, step, self.steps, **options
+            )
+            # As in the scan, nothing reads the final observations.
+            return (key, state, last.replace(final=step.final), totals), stored
+
+        return rollout, lambda: (jax.random.key(0), *env.reset(jax.random.key(2)), self.no_totals())
+
+    def contender(self, batch: Batch, action_space: Any) -> Contender:
+        carry, actions = untimed(lambda: self.start(batch))(), self.actions(action_space)
         work = self.steps * self.num_envs
-        return compiled(rollout, carry, self.actions(action_space), work=work, calls=self.calls)
+        return compiled(self.rollout(batch), carry, actions, work=work, calls=self.calls)
 
 
 def latest(totals: tuple, outcome: Outcome) -> tuple:

@@ -7,7 +7,7 @@ import argparse
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnax
 import jax
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
 
 import jaxwrap as jw
+from benchmarks.plain import Running
 from examples import ppo
 from examples.networks import Agent
 
@@ -23,31 +24,6 @@ TASKS: dict[str, tuple[dict, ppo.Config]] = {
     "Pendulum-v1": ({}, ppo.Config()),
     "PlanarArm": ({"camera": None}, ppo.Config()),
 }
-
-
-class Running(NamedTuple):
-    """A running mean and variance, which gymnax has no wrapper for."""
-
-    samples: jax.Array
-    mean: jax.Array
-    variance: jax.Array
-
-    @classmethod
-    def empty(cls, batch: jax.Array) -> "Running":
-        zeros = jnp.zeros_like(batch[0])
-        return cls(jnp.zeros((), batch.dtype), zeros, zeros + 1)
-
-    def update(self, batch: jax.Array) -> "Running":
-        count = self.samples + len(batch)
-        weight, shift = len(batch) / count, batch.mean(0) - self.mean
-        variance = (1 - weight) * (self.variance + weight * shift**2) + weight * batch.var(0)
-        return Running(count, self.mean + weight * shift, variance)
-
-    def scale(self, batch: jax.Array) -> jax.Array:
-        return jnp.clip(batch * jax.lax.rsqrt(self.variance + 1e-8)[None], -10, 10)
-
-    def standardize(self, batch: jax.Array) -> jax.Array:
-        return self.scale(batch - self.mean[None])
 
 
 def train_on_gymnax(name: str, key: jax.Array, config: ppo.Config) -> ppo.Trained:

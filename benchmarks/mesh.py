@@ -1,4 +1,7 @@
-"""One CPU device for each core, beside jax-envelope's pooled resets, which share their starts."""
+"""One CPU device for each core, beside jax-envelope's pooled resets, which share their starts.
+
+The peer has no sharding, so it runs on one device, which may use every core.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +14,7 @@ from benchmarks.harness import OURS, Goal, Row
 from benchmarks.job import Batch, from_jaxwrap, pipeline, same_episodes
 from benchmarks.peers import is_installed, with_envelope
 
-_POOLED = "envelope, pooled"
+_POOLED = "envelope, pooled, not sharded"
 _POOL_SIZE = 64
 
 

@@ -10,7 +10,7 @@ import jax
 import jaxwrap as jw
 from benchmarks import cheap
 from benchmarks.harness import OURS, Contender, Goal, Row, close, compiled, drawn
-from benchmarks.job import Batch, Job, from_gymnax, latest, outcome_of, pipeline, same_episodes
+from benchmarks.job import Batch, Job, from_gymnax, pipeline, same_episodes
 from benchmarks.peers import with_gymnax, with_jaxwrap
 
 _SCAN = "jaxwrap in a scan"
@@ -50,23 +50,9 @@ def _python_loop(name: str) -> Row:
 
 def _rollout(job: Job) -> Contender:
     env = pipeline(jw.make(job.name), job.num_envs)
-
-    def policy(carry: tuple, key: jax.Array, step: jw.TimeStep) -> tuple:
-        actions, time, totals = carry
-        return (actions, time + 1, latest(totals, outcome_of(step))), actions[time], None
-
-    def rollout(carry: tuple, actions: jax.Array) -> tuple:
-        key, state, step, totals = carry
-        key, own = jax.random.split(key)
-        options = {"carry": (actions, 0, totals), "keep": ("observation", "reward", "done")}
-        (state, step, (*_, totals)), stored = jw.rollout(
-            env, policy, own, state, step, job.steps, **options
-        )
-        return (key, state, step, totals), stored
-
-    carry = jax.random.key(0), *env.reset(jax.random.key(2)), job.no_totals()
-    actions = job.actions(env.spec.action)
-    return compiled(rollout, carry, actions, work=job.steps * job.num_envs, calls=job.calls)
+    rollout, start = job.through_rollout(env)
+    work = job.steps * job.num_envs
+    return compiled(rollout, start(), job.actions(env.spec.action), work=work, calls=job.calls)
 
 
 def _as_gymnax(name: str, num_envs: int) -> Batch:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from benchmarks import cheap, harness, report
+from benchmarks import cheap, h100, harness, report
 from benchmarks.harness import FASTEST, OURS, Contender, Effort, Goal, Mean, Row
 from benchmarks.job import Job, same_episodes
 from benchmarks.peers import with_gymnax, with_jaxwrap
@@ -90,3 +90,35 @@ def test_jaxwrap_and_gymnax_do_the_same_work(default_config):
         same_episodes(ours, (carry, stored._replace(observation=stored.observation / 10)))
     with pytest.raises(AssertionError, match="do not finish"):
         same_episodes(ours, ((jax.tree.map(jnp.zeros_like, carry[-1]),), stored))
+
+
+_PROGRAM = """
+%stored (all: f32[10,64], row: f32[64], at: s32[]) -> f32[10,64] {
+  %all = f32[10,64]{1,0} parameter(0)
+  %row = f32[64]{0} parameter(1)
+  %at = s32[] parameter(2)
+  %wide = f32[1,64]{1,0} bitcast(%row)
+  ROOT %new = f32[10,64]{1,0} dynamic-update-slice(%all, %wide, %at, %at)
+}
+%body (carry: (f32[10,64], f32[64], s32[])) -> (f32[10,64], f32[64], s32[]) {
+  %carry = (f32[10,64]{1,0}, f32[64]{0}, s32[]) parameter(0)
+  %all = f32[10,64]{1,0} get-tuple-element(%carry), index=0
+  %row = f32[64]{0} get-tuple-element(%carry), index=1
+  %at = s32[] get-tuple-element(%carry), index=2
+  %new = f32[10,64]{1,0} fusion(%all, %row, %at), kind=kLoop, calls=%stored
+  ROOT %next = (f32[10,64]{1,0}, f32[64]{0}, s32[]) tuple(%new, %row, %at)
+}
+%test (carry: (f32[10,64], f32[64], s32[])) -> pred[] {
+  ROOT %go = pred[] constant(true)
+}
+ENTRY %main (x: (f32[10,64], f32[64], s32[])) -> (f32[10,64], f32[64], s32[]) {
+  %x = (f32[10,64]{1,0}, f32[64]{0}, s32[]) parameter(0)
+  ROOT %y = (f32[10,64]{1,0}, f32[64]{0}, s32[]) while(%x), condition=%test, body=%body, TRIPS
+}
+"""
+
+
+def test_a_loop_is_counted_by_its_turns_and_an_update_by_its_part():
+    known = _PROGRAM.replace("TRIPS", 'backend_config={"known_trip_count":{"n":"10"}}')
+    assert h100.count(known) == (10, 0, 10 * (256 + 4 + 256))
+    assert h100.count(_PROGRAM) == (1, 2, 256 + 4 + 256)
