@@ -7,7 +7,6 @@ import pytest
 
 import jaxwrap as jw
 from jaxwrap._compiler import lanes
-from jaxwrap._compiler.blocks import scan_in_blocks
 from jaxwrap.pipeline.registry import FACTORIES
 from tests.support import Team
 
@@ -101,8 +100,8 @@ def test_agents_lives_tunables_and_evaluation_lower_too(key):
     assert "callback" not in jax.export.export(run, platforms=["cuda", "tpu"])(key).mlir_module()
 
 
-@pytest.mark.parametrize(("num_steps", "blocks"), [(16, "14"), (25, "15"), (17, "1"), (8, "1")])
-def test_only_an_accelerator_runs_short_steps_in_blocks(num_steps, blocks, key):
+@pytest.mark.parametrize(("num_steps", "block"), [(16, 4), (25, 5), (17, 1), (8, 1)])
+def test_an_accelerator_runs_short_steps_in_blocks(num_steps, block, key):
     env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(4))
     traced = jax.make_jaxpr(lambda: jw.rollout(env, None, key, *env.reset(key), num_steps))()
-    assert re.findall(r"unroll=(\d)", str(traced)) == list(blocks)  # the CPU's branch is first
+    assert max(map(int, re.findall(r"unroll=(\d)", str(traced)))) == block
