@@ -14,7 +14,7 @@ from jaxwrap.suites.drawing import figure_pixels, new_axes
 
 def jaxmarl_renderer(env: Any, suite: ModuleType) -> Callable[..., np.ndarray] | None:
     """`draw(env, state, **options)` for this env, if it has one that makes a picture."""
-    known = {
+    known: dict[Any, Callable[..., np.ndarray]] = {
         suite.SimpleMPE: _mpe,
         suite.SMAX: _smax,
         suite.smax.heuristic_enemy_smax_env.EnemySMAX: _smax_with_enemy,
