@@ -19,9 +19,13 @@ if TYPE_CHECKING:
 
 
 def to_gymnax(env: Env, legacy: bool = False) -> "Environment":
-    """One auto-resetting gymnax env. `legacy` gives the five-value step that rejax expects.
+    """One auto-resetting gymnax env.
 
     Under the trainer's own `vmap`, only the environments that finished compute a reset.
+
+    Args:
+        env: One environment; the trainer does the batching.
+        legacy: Whether `step` gives the five values that rejax expects.
 
     >>> env = jw.to_gymnax(jw.pipe(jw.make("CartPole-v1"), jw.time_limit(50)), legacy=True)
     >>> observation, state = env.reset(key, env.default_params)
@@ -70,8 +74,11 @@ def to_gymnasium(
 ) -> "gymnasium.Env | gymnasium.vector.VectorEnv":
     """A `gymnasium.Env`, or for a batch a `VectorEnv` that resets in the same step.
 
-    The running statistics start from `statistics`, and go on across resets. Where the env has a
-    renderer, the `render_mode` is `"rgb_array"`.
+    Where the env has a renderer, the `render_mode` is `"rgb_array"`.
+
+    Args:
+        env: One environment or a batch, whose reward is a number.
+        statistics: Running statistics to start from. They go on across resets.
 
     >>> env = jw.to_gymnasium(jw.make("CartPole-v1"))
     >>> observation, info = env.reset(seed=0)
@@ -91,8 +98,12 @@ def wrap_gymnasium(
 ) -> "gymnasium.Wrapper":
     """A Gymnasium env seen through a transform, which runs jitted, with NumPy in and out.
 
-    `info` is the space of the entries that the transform reads. The others pass by untouched, as
-    do the fields and actions that it leaves alone, in the env's own dtypes.
+    The fields and actions that it leaves alone pass by untouched, in the env's own dtypes.
+
+    Args:
+        gym_env: One `gymnasium.Env`.
+        transform: A triple, as from `jw.chain` or `jw.deployed`.
+        info: The space of the `info` entries that the transform reads. The others pass by.
 
     >>> import gymnasium
     >>> env = jw.wrap_gymnasium(gymnasium.make("CartPole-v1"), jw.frame_stack(3))

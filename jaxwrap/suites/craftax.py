@@ -37,7 +37,11 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
 
 
 def from_craftax(env: "EnvironmentNoAutoReset", params: Params = None) -> Pipeline:
-    """A Craftax env, without its auto-reset. `params` may be a dict of changes to the defaults.
+    """A Craftax env, without its auto-reset.
+
+    Args:
+        env: The env, made with `auto_reset=False`.
+        params: The default params, or a dict of changes to the env's own.
 
     >>> import contextlib
     >>> with contextlib.redirect_stdout(None):

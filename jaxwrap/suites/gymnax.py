@@ -39,7 +39,11 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
 
 
 def from_gymnax(env: "Environment", params: Params = None) -> Pipeline:
-    """A gymnax env, without its auto-reset. `params` may be a dict of changes to the defaults.
+    """A gymnax env, without its auto-reset.
+
+    Args:
+        env: The env, without gymnax's wrappers.
+        params: The default params, or a dict of changes to the env's own.
 
     >>> import gymnax
     >>> env, params = gymnax.make("CartPole-v1")

@@ -56,6 +56,9 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
 def from_jaxmarl(env: "MultiAgentEnv") -> Pipeline:
     """A JaxMARL env, without its auto-reset. Everything per agent is in `env.agents` order.
 
+    Args:
+        env: The env, without JaxMARL's wrappers.
+
     >>> import contextlib
     >>> with contextlib.redirect_stdout(None):
     ...     import jaxmarl

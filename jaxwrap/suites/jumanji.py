@@ -40,6 +40,9 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
 def from_jumanji(env: "jumanji.Environment") -> Pipeline:
     """A Jumanji env. Reaching its `time_limit` is a truncation, whatever the env calls it.
 
+    Args:
+        env: The env, without Jumanji's auto-reset and batching wrappers.
+
     >>> import jumanji
     >>> jw.from_jumanji(jumanji.make("Snake-v1")).spec.observation.action_mask.shape
     (4,)

@@ -35,6 +35,9 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
 def from_navix(env: "navix.Environment") -> Pipeline:
     """A NAVIX env, without its auto-reset.
 
+    Args:
+        env: The env, as from `navix.make`.
+
     >>> import navix
     >>> with jax.enable_x64(False):  # the default, which NAVIX needs
     ...     env = navix.make("Navix-Empty-5x5-v0", observation_fn=navix.observations.rgb)

@@ -41,6 +41,9 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
 def from_pgx(env: "pgx.Env") -> Pipeline:
     """A Pgx game. Each step is one move by `current_player`, and rewards every player.
 
+    Args:
+        env: The game, as from `pgx.make`.
+
     >>> import pgx
     >>> spec = jw.from_pgx(pgx.make("kuhn_poker")).spec
     >>> list(spec.observation), spec.reward.shape

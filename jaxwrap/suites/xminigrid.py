@@ -28,6 +28,10 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
 def from_xminigrid(env: "Environment", params: Params) -> Pipeline:
     """An XLand-MiniGrid env, with the params that say which task it is.
 
+    Args:
+        env: The env, without an auto-reset wrapper.
+        params: The default params.
+
     >>> import xminigrid
     >>> jw.from_xminigrid(*xminigrid.make("MiniGrid-Empty-5x5")).spec.observation
     Box(0, [12, 11], (7, 7, 2), uint8)
