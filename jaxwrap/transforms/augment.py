@@ -35,6 +35,12 @@ def random_crop(
 
     With `shared`, every field is cropped at the same place.
 
+    Args:
+        fraction: How much of each side is kept.
+        shared: Whether all fields are cropped at one place.
+        fields: The images; by default they are found by their shapes.
+        channel_order: `"channels_last"` or `"channels_first"`.
+
     >>> jw.pipe(jw.make("PlanarArm"), jw.random_crop(0.75)).spec.observation["camera"].shape
     (48, 48, 3)
     """
@@ -72,6 +78,11 @@ def random_flip(
     channel_order: str = "channels_last",
 ) -> Transform:
     """Flip all images together, with these probabilities, drawn once per episode.
+
+    Args:
+        up_down, left_right: The probability of each flip.
+        fields: The images; by default they are found by their shapes.
+        channel_order: `"channels_last"` or `"channels_first"`.
 
     >>> arm = jw.make("PlanarArm")
     >>> mirrored = jw.pipe(arm, jw.random_flip(0, 1)).reset(key)[1].observation["camera"]

@@ -24,6 +24,9 @@ from jaxwrap.spaces.values import coerce
 def chain(*transforms: Stage) -> Transform:
     """Several transforms as one triple, innermost first. It needs no environment.
 
+    Args:
+        transforms: Transforms, or normalisers, which `as_transform` then gives their statistics.
+
     >>> prepare = jw.chain(jw.scale_observation(2), jw.frame_stack(2))
     >>> spec = jw.Spec(jw.Box(), jw.Box())
     >>> memory, step = prepare.obs_fn(spec, key, None, jw.TimeStep(4.0))

@@ -23,6 +23,10 @@ def clip_observation(
 ) -> Transform:
     """Clip the observation to either bound or both.
 
+    Args:
+        low, high: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        fields: What to clip; by default every `Box` of numbers.
+
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_observation(-2, 2)).spec.observation
     Box([-1, -1, -2], [1, 1, 2], (3,), float32)
     """
@@ -35,6 +39,10 @@ def clip_reward(
 ) -> Transform:
     """Clip the reward to either bound or both.
 
+    Args:
+        low, high: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        fields: What to clip, if the reward has several parts.
+
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_reward(-1, 1)).spec.reward
     Box(-1, 1, (), float32)
     """
@@ -46,6 +54,10 @@ def clip_action(
     low: PerField | None = -1e9, high: PerField | None = 1e9, *, fields: Fields = None
 ) -> Transform:
     """Clip actions to the env's bounds, narrowed by these. Outside `jit`, NaN raises.
+
+    Args:
+        low, high: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        fields: What to clip; by default every `Box` of numbers.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_action(high=1)).spec.action
     Box(-2, 1, (1,), float32)

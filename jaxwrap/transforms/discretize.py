@@ -29,6 +29,11 @@ def discretize_action(
     A field becomes one `Discrete` over all combinations, or with `multidiscrete` one for each
     element.
 
+    Args:
+        bins: One count, or one for each element.
+        multidiscrete: Whether each element is chosen by itself.
+        fields: What to cut; by default every float.
+
     >>> jw.pipe(jw.make("PlanarArm"), jw.discretize_action(3)).spec.action["torque"]
     Discrete(9)
     """

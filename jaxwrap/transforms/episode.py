@@ -28,6 +28,9 @@ TOTALS_COMPLETE = "episode_done"
 def time_limit(steps: options.Count) -> Transform:
     """Truncate an episode after this many steps.
 
+    Args:
+        steps: The length of the longest episode.
+
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.time_limit(3), jw.autoreset())
     >>> jw.rollout(env, None, key, *env.reset(key), 6)[1].truncated.tolist()
     [False, False, True, False, False, True]
@@ -44,6 +47,9 @@ def time_limit(steps: options.Count) -> Transform:
 @builtin
 def terminate_when(fn: Callable[[TimeStep], chex.Array]) -> Transform:
     """Terminate an episode in any step for which `fn(step)` is true.
+
+    Args:
+        fn: A pure function from one env's step to one bool.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.terminate_when(lambda step: step.reward > 0))
     >>> bool(env.step(key, env.reset(key)[0], 0)[1].terminated)

@@ -34,6 +34,11 @@ def expand_as(source: str, like: str, into: str | None = None) -> Transform:
     unless that entry already has a flag for each element of `like`.
     `like` may also be the `"action"`, or a part of it.
 
+    Args:
+        source: The path of what is broadcast.
+        like: The path of what has the wanted shape.
+        into: Where the result goes.
+
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.expand_as("done", like="observation"))
     >>> env.reset(key)[1].info["done"].shape
     (4,)

@@ -28,6 +28,11 @@ def map_observation(
 
     `space` is the space of what `fn` returns. Without it, the bounds are the dtype's.
 
+    Args:
+        fn: A pure function of one env's observation, or of one leaf.
+        fields: The leaves or blocks to give it, one by one.
+        space: That of its result.
+
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.map_observation(lambda x: {"cart": x[:2]}))
     >>> env.spec.observation
     {'cart': Box(-inf, inf, (2,), float32)}
@@ -44,6 +49,9 @@ def map_observation(
 @builtin
 def map_reward(fn: Callable[[PyTree], PyTree]) -> Transform:
     """Apply `fn` to the reward.
+
+    Args:
+        fn: A pure function of one env's reward.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.map_reward(lambda reward: reward / 4))
     >>> float(env.step(key, env.reset(key)[0], 0)[1].reward)

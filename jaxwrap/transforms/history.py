@@ -33,6 +33,11 @@ def frame_stack(size: int = 4, axis: int | None = None, *, fields: Fields = None
 
     They go on a new leading axis, or are joined along `axis`.
 
+    Args:
+        size: How many observations a stack holds.
+        axis: An axis to join them along, in the place of a new one.
+        fields: What to stack; by default everything.
+
     >>> jw.pipe(jw.make("PlanarArm"), jw.frame_stack(4, axis=-1)).spec.observation["camera"]
     Box(0, 255, (64, 64, 12), uint8)
     """
@@ -99,6 +104,9 @@ def slide(
 def sticky_action(probability: float) -> Transform:
     """With this probability, repeat the action last played in place of the agent's.
 
+    Args:
+        probability: That of a repeat, in each step but an episode's first.
+
     >>> sticky, spec = jw.sticky_action(1.0), jw.Spec(jw.Box(), jw.Discrete(5))
     >>> memory, _ = sticky.obs_fn(spec, key, None, jw.TimeStep(0.0))
     >>> memory, first = sticky.act_fn(spec, key, memory, 3)
@@ -127,6 +135,9 @@ def last_action(into: str = "last_action") -> Transform:
 
     An observation that is one array becomes `{"observation": ..., "last_action": ...}`.
 
+    Args:
+        into: The new field's path.
+
     >>> jw.pipe(jw.make("CartPole-v1"), jw.last_action()).spec.observation["last_action"]
     Discrete(2)
     """
@@ -152,6 +163,9 @@ def time_aware(into: str = "time") -> Transform:
 
     A lone float vector gets it as its last element. Any other observation gets it as the field
     `into`, for which an array first becomes the field `"observation"`.
+
+    Args:
+        into: The new field's path, where the time is not part of a vector.
 
     >>> jw.pipe(jw.make("CartPole-v1"), jw.time_aware()).spec.observation.shape
     (5,)

@@ -38,6 +38,11 @@ def resize(
 ) -> Transform:
     """Resize images, up or down, as OpenCV's `INTER_AREA` does. The dtype is kept.
 
+    Args:
+        height, width: The new size.
+        fields: The images; by default they are found by their shapes.
+        channel_order: `"channels_last"` or `"channels_first"`.
+
     >>> jw.pipe(jw.make("PlanarArm"), jw.resize(32, 48)).spec.observation["camera"]
     Box(0, 255, (32, 48, 3), uint8)
     """
@@ -58,6 +63,10 @@ def resize(
 @builtin
 def grayscale(*, fields: Fields = None, channel_order: str = "channels_last") -> Transform:
     """Turn RGB into BT.601 luma, keeping one channel and the dtype.
+
+    Args:
+        fields: The images; by default they are found by their shapes.
+        channel_order: `"channels_last"` or `"channels_first"`.
 
     >>> jw.pipe(jw.make("PlanarArm"), jw.grayscale()).spec.observation["camera"]
     Box(0, 255, (64, 64, 1), uint8)
@@ -92,6 +101,12 @@ def crop(
 ) -> Transform:
     """Cut a window out of each image.
 
+    Args:
+        top, left: The window's first row and column.
+        height, width: Its size.
+        fields: The images; by default they are found by their shapes.
+        channel_order: `"channels_last"` or `"channels_first"`.
+
     >>> jw.pipe(jw.make("PlanarArm"), jw.crop(8, 0, 48, 64)).spec.observation["camera"].shape
     (48, 64, 3)
     """
@@ -118,6 +133,9 @@ def crop(
 @builtin
 def channels_first(*, fields: Fields = None) -> Transform:
     """Turn `HWC` images into `CHW`.
+
+    Args:
+        fields: The images; by default they are found by their shapes.
 
     >>> jw.pipe(jw.make("PlanarArm"), jw.channels_first()).spec.observation["camera"].shape
     (3, 64, 64)

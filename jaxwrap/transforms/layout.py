@@ -32,6 +32,10 @@ def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Trans
 
     With `fields`, only those are joined, as the field `into`, and the others stay.
 
+    Args:
+        fields: What to join; by default everything.
+        into: The vector's name, if other fields stay beside it.
+
     >>> env = jw.pipe(jw.make("PlanarArm"), jw.flatten_observation(fields=["joints", "goal"]))
     >>> {name: space.shape for name, space in env.spec.observation.items()}
     {'camera': (64, 64, 3), 'vector': (6,)}
@@ -121,6 +125,9 @@ def flatten_keys() -> Transform:
 def select(fields: Fields) -> Transform:
     """Keep only some fields of the observation, under the paths that they had.
 
+    Args:
+        fields: What to keep.
+
     >>> jw.pipe(jw.make("PlanarArm"), jw.select("joints/velocity")).spec.observation
     {'joints': {'velocity': Box(-4, 4, (2,), float32)}}
     """
@@ -130,6 +137,9 @@ def select(fields: Fields) -> Transform:
 @builtin
 def rename(names: Mapping[Selector, str]) -> Transform:
     """Move each leaf or subtree `old` to the path `new`, all at once.
+
+    Args:
+        names: `{old: new}`.
 
     >>> sorted(jw.pipe(jw.make("PlanarArm"), jw.rename({"camera": "pixels"})).spec.observation)
     ['goal', 'joints', 'pixels']
@@ -150,6 +160,10 @@ def rename(names: Mapping[Selector, str]) -> Transform:
 @builtin
 def copy_field(source: Fields, into: str) -> Transform:
     """Copy a leaf or subtree of the observation to the new path `into`.
+
+    Args:
+        source: The leaf or subtree.
+        into: A path that does not exist yet.
 
     >>> clipped = jw.chain(jw.copy_field("goal", "near"), jw.clip_observation(0, 1, fields="near"))
     >>> env = jw.pipe(jw.make("PlanarArm"), clipped)

@@ -27,6 +27,10 @@ from jaxwrap.transforms.per_field import PerField, interval
 def rescale_observation(low: PerField, high: PerField, *, fields: Fields = None) -> Transform:
     """Map the observation's finite bounds onto `[low, high]`. Integers become float32.
 
+    Args:
+        low, high: The agent's range: a number, an array, or a tree with an entry for each field.
+        fields: What to map; by default every `Box` of numbers.
+
     >>> jw.pipe(jw.make("PlanarArm"), jw.rescale_observation(0, 1)).spec.observation["camera"]
     Box(0, 1, (64, 64, 3), float32)
     """
@@ -61,6 +65,10 @@ def rescale_action(
 ) -> Transform:
     """Let the agent act in `[low, high]`: clip to it, then map it onto the env's bounds.
 
+    Args:
+        low, high: The agent's range: a number, an array, or a tree with an entry for each field.
+        fields: What to map; by default every `Box` of numbers.
+
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.rescale_action()).spec.action
     Box(-1, 1, (1,), float32)
     """
@@ -84,6 +92,10 @@ def rescale_action(
 @builtin
 def cast_observation(dtype: DTypeLike, *, fields: Fields = None) -> Transform:
     """Change the dtype, as `astype` does. Bounds that the new dtype cannot hold are refused.
+
+    Args:
+        dtype: The new dtype.
+        fields: What to cast; by default every `Box` of numbers.
 
     >>> jw.pipe(jw.make("PlanarArm"), jw.cast_observation("float16")).spec.observation["camera"]
     Box(0, 255, (64, 64, 3), float16)

@@ -40,6 +40,10 @@ def _clear_of_zero(scale: Tunable) -> Tunable:
 def scale_observation(scales: PerField, *, fields: Fields = None) -> Transform:
     """Divide by a number, or by `{field: number}`. Scales that overlap multiply.
 
+    Args:
+        scales: A number, an array, `{field: either}`, or a list of such pairs.
+        fields: What to scale; by default every float.
+
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.scale_observation({"[2]": 8}))
     >>> env.spec.observation
     Box(-1, 1, (3,), float32)
@@ -51,6 +55,10 @@ def scale_observation(scales: PerField, *, fields: Fields = None) -> Transform:
 @builtin_with(tunables={"scales": _clear_of_zero})
 def scale_action(scales: PerField, *, fields: Fields = None) -> Transform:
     """Let the agent act in the env's units divided by a number, or by `{field: number}`.
+
+    Args:
+        scales: A number, an array, `{field: either}`, or a list of such pairs.
+        fields: What to scale; by default every float.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.scale_action(4)).spec.action
     Box(-0.5, 0.5, (1,), float32)
