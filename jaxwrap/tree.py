@@ -27,6 +27,10 @@ def named_leaves(tree: PyTree) -> list[tuple[str, Any]]:
 def merge(trees: Iterable[Mapping], concatenate: bool = False) -> dict:
     """Turn many dicts with the same keys into one dict of lists, or of joined arrays.
 
+    Args:
+        trees: The dicts, which may be nested.
+        concatenate: Whether to join the values into arrays.
+
     >>> jw.tree.merge([{"x": 1, "arm": {"q": 2}}, {"x": 3, "arm": {"q": 4}}])
     {'x': [1, 3], 'arm': {'q': [2, 4]}}
     """
@@ -59,6 +63,9 @@ def merge(trees: Iterable[Mapping], concatenate: bool = False) -> dict:
 def flatten_keys(tree: PyTree) -> OrderedDict[str, Any]:
     """One level of `"a/b"` keys, for data or for a space.
 
+    Args:
+        tree: Nested containers.
+
     >>> dict(jw.tree.flatten_keys({"robot": {"q": 1}, "goal": [2, 3]}))
     {'goal/0': 2, 'goal/1': 3, 'robot/q': 1}
     """
@@ -72,6 +79,10 @@ def flatten_keys(tree: PyTree) -> OrderedDict[str, Any]:
 
 def unflatten_keys(flat: Mapping[str, Any], like: PyTree = None) -> PyTree:
     """Undo `flatten_keys`: into nested `OrderedDict`s, or into the containers of `like`.
+
+    Args:
+        flat: One level of `"a/b"` keys.
+        like: A tree with those paths.
 
     >>> jw.tree.unflatten_keys({"goal/0": 2, "goal/1": 3}, like={"goal": [0, 0]})
     {'goal': [2, 3]}
@@ -97,6 +108,9 @@ def unflatten_keys(flat: Mapping[str, Any], like: PyTree = None) -> PyTree:
 
 def ravel(tree: PyTree) -> jax.Array:
     """Every scalar, bool and array of a tree in one vector.
+
+    Args:
+        tree: Nested containers. A NumPy integer that the vector's dtype would change is refused.
 
     >>> jw.tree.ravel({"pose": ([0, 0, 1], [1.0, 0, 0, 0]), "held": True}).tolist()
     [1.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0]
@@ -147,6 +161,9 @@ def require_exact(name: str, value: Any, dtype: np.dtype) -> None:
 
 def ordered(tree: PyTree) -> PyTree:
     """Turn dicts into `OrderedDict`s, so that they flatten in the order they were written.
+
+    Args:
+        tree: Nested containers.
 
     >>> jw.tree.ravel(jw.tree.ordered({"z": 1, "a": 2})).tolist()
     [1, 2]

@@ -24,6 +24,9 @@ from jaxwrap.tree import named_leaves
 def checked(env: Env) -> Pipeline:
     """The same pipeline, recording the first value that is NaN or outside a stage's spec.
 
+    Args:
+        env: An env or a pipeline.
+
     >>> env = jw.checked(jw.pipe(jw.make("Pendulum-v1"), jw.vectorize(2)))
     >>> state, _ = jax.jit(env.step)(key, env.reset(key)[0], jnp.array([[0.0], [9.0]]))
     >>> jw.raise_if_invalid(state)
@@ -44,6 +47,9 @@ def checked(env: Env) -> Pipeline:
 
 def raise_if_invalid(state: State) -> None:
     """Raise a `ValueError` for the first fault that a `checked` pipeline recorded, if any.
+
+    Args:
+        state: That of a `checked` pipeline, outside `jit`.
 
     >>> jw.raise_if_invalid(jw.checked(jw.make("CartPole-v1")).reset(key)[0])
     """

@@ -47,7 +47,13 @@ def check(
 ) -> Report:
     """Test an env, a pipeline, or a transform on a `spec`. A failure raises `ValueError`.
 
-    It plays `num_steps` random actions in a small batch, twice.
+    It plays random actions in a small batch, twice.
+
+    Args:
+        env: An env, a pipeline or a transform.
+        spec: What a transform runs on.
+        num_steps: How many steps to play.
+        statistics: Running statistics, which a frozen pipeline needs.
 
     >>> jw.check(jw.make("PlanarArm", camera=None))
     make('PlanarArm', camera=None)

@@ -26,6 +26,14 @@ StateT = TypeVar("StateT")
 class TimeStep(struct.PyTreeNode):
     """What an environment reports after a reset or a step.
 
+    Args:
+        observation: What the agent sees. After an auto-reset, the new episode's first.
+        reward: A number, or an array or a pytree with an entry for each agent.
+        terminated: Whether the episode truly ended; one bool for each env.
+        truncated: Whether it was cut short. Both flags may be true.
+        info: Further arrays, by name.
+        final: Set by an auto-reset; read it as `final_observation`.
+
     >>> bool(jw.TimeStep(observation=0.5, reward=1.0, truncated=True).done)
     True
     """
@@ -40,6 +48,7 @@ class TimeStep(struct.PyTreeNode):
 
     @property
     def done(self) -> jax.Array:
+        """Whether the episode terminated or was truncated."""
         return jnp.logical_or(jnp.asarray(self.terminated), jnp.asarray(self.truncated))
 
     @property
@@ -105,13 +114,25 @@ class Env(Generic[StateT]):
     """Names of the discrete actions, if they have any. Atari preprocessing looks for "FIRE"."""
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[StateT, TimeStep]:
-        """Start from nothing."""
+        """Start from nothing.
+
+        Args:
+            key: A PRNG key.
+            params: The innermost env's, for this call; `None` for its defaults.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs reset(self, key, params=None)")
 
     def step(
         self, key: chex.PRNGKey, state: StateT, action: Action, params: Params = None
     ) -> tuple[StateT, TimeStep]:
-        """Advance by one step."""
+        """Advance by one step.
+
+        Args:
+            key: A PRNG key.
+            state: What the last `reset` or `step` returned.
+            action: The agent's, in the shape of `spec.action`.
+            params: The innermost env's, for this call; `None` for its defaults.
+        """
         raise NotImplementedError(
             f"{type(self).__name__} needs step(self, key, state, action, params=None)"
         )
@@ -122,13 +143,25 @@ class Env(Generic[StateT]):
         """Start the episode after the one that `ended`, as an auto-reset does.
 
         Override it to keep counters, to choose the next level, or to go on with a game.
+
+        Args:
+            key: A PRNG key.
+            ended: The state in which the last episode ended.
+            params: The innermost env's, for this call; `None` for its defaults.
         """
         return self.reset(key, params)
 
     def reset_masked(
         self, key: chex.PRNGKey, state: StateT, mask: jax.Array, params: Params = None
     ) -> tuple[StateT, TimeStep]:
-        """Reset the envs of a batch where `mask` is true. The step holds only for those."""
+        """Reset the envs of a batch where `mask` is true. The step holds only for those.
+
+        Args:
+            key: A PRNG key.
+            state: What the last `reset` or `step` returned.
+            mask: One bool for each env.
+            params: The innermost env's, for this call; `None` for its defaults.
+        """
         fresh, step = self.reset(key, params)
         return where_masked(mask, fresh, state), step
 
@@ -139,10 +172,16 @@ class Env(Generic[StateT]):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """`(num_envs,)` for a batch, and `()` for one env."""
         return () if self.num_envs is None else (self.num_envs,)
 
     def sample_action(self, key: chex.PRNGKey, observation: Observation | None = None) -> Action:
-        """A random action for each environment: a legal one, if `observation` has a mask."""
+        """A random action for each environment: a legal one, if `observation` has a mask.
+
+        Args:
+            key: A PRNG key.
+            observation: The latest one, for its action mask.
+        """
         spec = self.spec
         if observation is None or spec.action_mask is None:
             return sample(spec.action, key, self.batch_shape)
@@ -150,20 +189,35 @@ class Env(Generic[StateT]):
         return sample_legal(spaces, spec.action_mask, typed_key(key), observation, self.batch_shape)
 
     def unwrap(self, state: StateT) -> State:
-        """The innermost environment's state."""
+        """The innermost environment's state.
+
+        Args:
+            state: What the last `reset` or `step` returned.
+        """
         return state
 
     def render(self, state: State, **options: Any) -> chex.Array:
-        """One innermost state as a uint8 image, `(height, width, 3)`. It need not be jittable."""
+        """One innermost state as a uint8 image, `(height, width, 3)`. It need not be jittable.
+
+        Args:
+            state: The innermost env's, as `unwrap` gives it.
+            **options: For the renderer.
+        """
         raise NotImplementedError(
             f"{type(self).__name__} has no renderer. Define render(self, state) on the env or on "
             "a jw.Wrapper; or, if it observes an image, use jw.gif(trajectory)"
         )
 
     def render_all(self, states: Sequence[State], **options: Any) -> Sequence[chex.Array]:
-        """`render` of each state. Override it where a renderer is slow to set up."""
+        """`render` of each state. Override it where a renderer is slow to set up.
+
+        Args:
+            states: The innermost env's.
+            **options: For the renderer.
+        """
         return [self.render(state, **options) for state in states]
 
     @property
     def can_render(self) -> bool:
+        """Whether it has a renderer."""
         return type(self).render is not Env.render

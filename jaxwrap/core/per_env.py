@@ -18,6 +18,9 @@ class PerEnv(struct.PyTreeNode):
 def per_env(x: Params) -> PerEnv:
     """Mark params, or any part of them, as having a leading axis of `num_envs`.
 
+    Args:
+        x: The params, or a part of them.
+
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.vectorize(3))
     >>> params = env.default_params.replace(g=jw.per_env([8.0, 10.0, 12.0]))
     >>> state, step = env.reset(key, params)

@@ -46,7 +46,10 @@ class Spec:
     """The spaces of one environment, and the facts that stages and trainers go by.
 
     Args:
-        observation, action, reward, info: Spaces. A pipeline infers the last two.
+        observation: The space of what the agent sees.
+        action: The space of what it gives.
+        reward: The reward's space, which a pipeline infers.
+        info: The spaces of `info`, which a pipeline infers.
         max_steps: A length that no episode exceeds under the default params, or `None`.
         agents: The agents' names, if there are several.
         action_mask: The path of the observation's bools that say which actions are legal.
@@ -56,6 +59,9 @@ class Spec:
             axis is the agents. `None` stands for every array whose first axis is that long.
         agent_axes: After `stack_agents`, where each leaf has its agents and its padding.
         resumes_games: Whether an episode may start in the middle of a game.
+        step_limit: How `max_steps` follows from the params. A pipeline fills it in.
+        variants: The specs at the ends of a tunable's range. A pipeline fills them in.
+        lost_mask: Whether some actions are illegal, though no field says which any more.
 
     >>> jw.Spec(observation={"x": jw.Box(0, 1)}, action=jw.Discrete(2), max_steps=50).reward
     Box(-inf, inf, (), float32)
@@ -104,10 +110,15 @@ class Spec:
 
     @property
     def spaces(self) -> dict[str, Space]:
+        """The four spaces by name, without the facts."""
         return {name: getattr(self, name) for name in _SPACES}
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other spaces or facts. Facts of fields that are gone are forgotten."""
+        """A copy with other spaces or facts. Facts of fields that are gone are forgotten.
+
+        Args:
+            **changes: Arguments of `Spec`.
+        """
         if self.action_mask and "action_mask" not in changes:
             spaces = self.spaces | changes
             if not mask_fits(spaces["observation"], spaces["action"], self.action_mask):
@@ -123,7 +134,11 @@ class Spec:
         return dataclasses.replace(self, **changes)
 
     def with_time_limit(self, steps: options.Count) -> Self:
-        """The spec of episodes that also end after `steps` steps. A tunable limit tells nothing."""
+        """The spec of episodes that also end after `steps` steps. A tunable limit tells nothing.
+
+        Args:
+            steps: The new limit.
+        """
         if options.is_tuned(steps):
             return self
         limit = self.step_limit or StepLimit()
@@ -135,17 +150,26 @@ class Spec:
         return self.replace(max_steps=None, step_limit=StepLimit(frames_per_step=None))
 
     def with_repeats(self, frames: int) -> Self:
-        """The spec of steps that each play `frames` of these, unless the episode ends."""
+        """The spec of steps that each play `frames` of these, unless the episode ends.
+
+        Args:
+            frames: How many of these steps make one.
+        """
         limit = self.step_limit or StepLimit()
         each, most = limit.frames_per_step, _divided(limit.most, frames)
         limit = limit._replace(frames_per_step=each and each * frames, most=most)
         return self.replace(max_steps=_divided(self.max_steps, frames), step_limit=limit)
 
     def inheriting(self, inner: "Spec") -> "Spec":
-        """A stage's spec. One that was written anew gets the inner facts that it does not state."""
+        """A stage's spec. One that was written anew gets the inner facts that it does not state.
+
+        Args:
+            inner: The spec that the stage was given.
+        """
         return self if self.step_limit else inner.replace(**self.spaces, **self._stated_facts())
 
     def table(self) -> Description:
+        """The table that it prints as."""
         parts = {name: lines_of(space, space) for name, space in self.spaces.items()}
         facts = {name: [Line("", str(value))] for name, value in self._stated_facts().items()}
         return Description([Row("", parts | facts)])

@@ -107,7 +107,8 @@ def tunable(
     Args:
         name: What `reset(key, tuned={name: value})` and `tune(state, name=value)` call it.
         default: A number or an array. Its values have that shape, and are whole if it is.
-        low, high: Its range. An option that moves a space's bounds needs both.
+        low: The least that it may be.
+        high: The most. An option that moves a space's bounds needs both.
 
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.add_noise(jw.tunable("noise", 0.1)))
     >>> start = lambda noise: env.reset(key, tuned={"noise": noise})[1].observation

@@ -22,6 +22,9 @@ class Wrapper(Env):
 
     Use it where a `Transform` cannot do the job, such as stepping the inner env twice.
 
+    Args:
+        env: The env inside, kept as `self.env`.
+
     >>> class Twice(jw.Wrapper):
     ...     def step(self, key, state, action, params=None):
     ...         for key in jax.random.split(key):
@@ -49,7 +52,13 @@ class Wrapper(Env):
     def restart(
         self, key: chex.PRNGKey, ended: State, params: Params = None
     ) -> tuple[State, TimeStep]:
-        """This wrapper's `reset`, with the first `self.env.reset` in it turned into a restart."""
+        """This wrapper's `reset`, with the first `self.env.reset` in it turned into a restart.
+
+        Args:
+            key: A PRNG key.
+            ended: The state in which the last episode ended.
+            params: The innermost env's, for this call; `None` for its defaults.
+        """
         if not self.env.overrides_restart:
             return self.reset(key, params)
         return reset_as_restart(self.around, self.env, key, ended, params)
@@ -76,7 +85,11 @@ class Wrapper(Env):
         return type(self).render is not Wrapper.render or self.env.can_render
 
     def around(self, env: Env) -> Self:
-        """A copy of this wrapper with another env inside."""
+        """A copy of this wrapper with another env inside.
+
+        Args:
+            env: The new inner env.
+        """
         return shallow_copy(self, env=env)
 
 

@@ -35,7 +35,12 @@ class Pipeline(Links):
 
     @classmethod
     def of(cls, env: Env, twin: Env | None = None) -> "Pipeline":
-        """An env as a pipeline with no stages. A `twin` is traced in its place."""
+        """An env as a pipeline with no stages. A `twin` is traced in its place.
+
+        Args:
+            env: Any env.
+            twin: An env that computes the same, to trace.
+        """
         with blame(type(env).__name__):
             typed = TypedEnv(env if twin is None else twin, source=env)
         for hidden in nodes(typed.types.state, Tuned):
@@ -44,7 +49,12 @@ class Pipeline(Links):
         return cls(typed, SelfResetting(typed) if is_raw_simulator else typed)
 
     def then(self, stage: Stage, traced: list | None = None) -> "Pipeline":
-        """This pipeline and one more stage, which may reuse what it `traced` in another."""
+        """This pipeline and one more stage, which may reuse what it `traced` in another.
+
+        Args:
+            stage: The new outermost stage.
+            traced: Its traces, from its context in the other pipeline.
+        """
         stages = (*self.stages, stage)
         context = StageContext(unique_names(stages)[-1], self, traced)
         with blame(repr(stage)):
@@ -60,6 +70,10 @@ class Pipeline(Links):
         """This pipeline with `replacing(stage, pipeline up to it)` in the place of each stage.
 
         `first` goes before them all. The stages that stay compute what they did when built.
+
+        Args:
+            replacing: Returns the stages that take one's place.
+            first: New innermost stages.
         """
         bare, *links = self.lineage()
         result = functools.reduce(Pipeline.then, first, bare)
@@ -74,7 +88,11 @@ class Pipeline(Links):
         return result
 
     def given(self, settings: Settings) -> "Pipeline":
-        """This pipeline under some settings; the very same object if none concerns a stage."""
+        """This pipeline under some settings; the very same object if none concerns a stage.
+
+        Args:
+            settings: What to ask of each stage, such as frozen statistics.
+        """
         _refuse_hidden(self.source, settings)
         return self.rebuilt(lambda stage, _: [stage.given(settings)])
 
@@ -106,7 +124,14 @@ class Pipeline(Links):
     def step(
         self, key: chex.PRNGKey, state: PipelineState, action: Action, params: Params = None
     ) -> tuple[PipelineState, TimeStep]:
-        """Advance by one step."""
+        """Advance by one step.
+
+        Args:
+            key: A PRNG key.
+            state: What the last `reset` or `step` returned.
+            action: The agent's, in the shape of `spec.action`.
+            params: The innermost env's, for this call; `None` for its defaults.
+        """
         if not isinstance(action, jax.Array) or self.spec.rejects_nan:
             if isinstance(action, PipelineState):
                 raise TypeError("the action is a state; the order is step(key, state, action)")
@@ -116,7 +141,13 @@ class Pipeline(Links):
     def restart(
         self, key: chex.PRNGKey, ended: PipelineState, params: Params = None
     ) -> tuple[PipelineState, TimeStep]:
-        """Start the next episode of every environment. The running statistics go on."""
+        """Start the next episode of every environment. The running statistics go on.
+
+        Args:
+            key: A PRNG key.
+            ended: The state in which the last episode ended.
+            params: The innermost env's, for this call; `None` for its defaults.
+        """
         return self._code.restart(key, ended, self._own(params))
 
     def reset_where(
@@ -130,6 +161,13 @@ class Pipeline(Links):
         """Reset the envs where `mask` is true, as `reset(key)` would.
 
         The others, the tunables and the running statistics stay as they are.
+
+        Args:
+            key: A PRNG key.
+            state: What the last `reset` or `step` returned.
+            step: The latest step, which the other envs keep.
+            mask: One bool for each env.
+            params: The innermost env's, for this call; `None` for its defaults.
         """
         flags = jnp.asarray(mask)
         if flags.shape != self.batch_shape or flags.dtype != bool:
@@ -165,11 +203,20 @@ class Pipeline(Links):
             self.host_simulator.close()
 
     def jitted(self, fn: Callable) -> Callable:
-        """`jax.jit` for a function that runs this pipeline."""
+        """`jax.jit` for a function that runs this pipeline.
+
+        Args:
+            fn: The function.
+        """
         return self.host_simulator.reporting(jax.jit(fn)) if self.host_simulator else jax.jit(fn)
 
     def cached(self, key: Hashable, build: Callable[[], Value]) -> Value:
-        """`build()`, kept with this pipeline's compiled code, among the last few."""
+        """`build()`, kept with this pipeline's compiled code, among the last few.
+
+        Args:
+            key: What tells this value from the others.
+            build: Makes the value if it is not kept.
+        """
         return self._code.derived.get(key, build)
 
     @functools.cached_property

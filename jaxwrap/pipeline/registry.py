@@ -31,6 +31,9 @@ def register(factory: Callable[Arguments, Product]) -> Callable[Arguments, Produ
     What it returns then compares by its arguments, pickles, prints its name, and can be
     saved in a config. It behaves as it would undecorated.
 
+    Args:
+        factory: The function. A config calls it by its name.
+
     >>> @jw.register
     ... def add_bonus(amount):
     ...     return jw.map_reward(lambda reward: reward + amount)

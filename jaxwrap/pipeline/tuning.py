@@ -24,6 +24,9 @@ class Tuned(struct.PyTreeNode):
 def tuned_values(state: PipelineState) -> dict[str, jax.Array]:
     """The values that a state's tunables have now, by name.
 
+    Args:
+        state: That of a pipeline with tunables.
+
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.time_limit(jw.tunable("steps", 50)))
     >>> int(jw.tuned_values(env.reset(key)[0])["steps"])
     50
@@ -33,6 +36,10 @@ def tuned_values(state: PipelineState) -> dict[str, jax.Array]:
 
 def tune(state: State, /, **values: ArrayLike) -> State:
     """A state with other values for some of its tunables. It works inside `jit` too.
+
+    Args:
+        state: That of a pipeline with tunables.
+        **values: The new values, by name.
 
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.time_limit(jw.tunable("steps", 50)))
     >>> state = jw.tune(env.reset(key)[0], steps=1)

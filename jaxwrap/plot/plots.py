@@ -103,6 +103,11 @@ def plot_stages(
 def plot_trajectory(trajectory: Trajectory, fields: Fields = None, *, env: int = 0) -> "Figure":
     """One env's observation `fields`, actions and reward over time, with episode ends marked.
 
+    Args:
+        trajectory: With `done`, and whatever is to be drawn.
+        fields: By default the first six that are not images.
+        env: Which env of a batch.
+
     >>> cartpole = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(4))
     >>> _, trajectory = jw.rollout(cartpole, None, key, *cartpole.reset(key), 50)
     >>> [axes.get_ylabel() for axes in jw.plot_trajectory(trajectory).axes]

@@ -43,9 +43,11 @@ def evaluate(
 
     Args:
         env: An env or a pipeline, usually a batch.
-        policy, carry, params: As for `rollout`.
+        policy: As for `rollout`.
         key: Seeds the reset, the policy and the steps.
+        carry: The policy's first.
         statistics: Running statistics, which are held still. A normaliser needs them.
+        params: The innermost env's.
         tuned: Values for some of the tunables.
         max_steps: Where to give up, by default after a million steps or the spec's longer limit.
             The means are NaN if an env has not finished by then.

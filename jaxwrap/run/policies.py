@@ -42,6 +42,9 @@ class _Lifted:
 def policy(fn: Callable[[chex.PRNGKey, Any], Action]) -> Policy:
     """Lift `fn(key, observation) -> action`, which sees the whole batch, to a policy.
 
+    Args:
+        fn: A pure function of a key and the observation.
+
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(16))
     >>> follow = jw.policy(lambda key, x: (x[:, 2] + x[:, 3] > 0).astype(int))
     >>> _, trajectory = jw.rollout(env, follow, key, *env.reset(key), 50)

@@ -58,12 +58,21 @@ def rollout(
     keep: str | Iterable[str] | None = None,
     progress: bool = False,
 ) -> tuple[tuple[State, TimeStep, Any], Trajectory]:
-    """Run `policy(carry, key, step) -> (carry, action, extras)`, or random actions if `None`.
+    """Play many steps in one compiled loop, and return `(state, step, carry), trajectory`.
 
     The policy acts as it is at this call. Other weights or numbers in it do not compile again.
-    What changes from step to step, such as a module with dropout, travels in `carry`. `keep`
-    names the fields of the trajectory to store; by default all but `"state"`. `progress` shows a
-    bar. `num_steps` is at most 100,000,000.
+
+    Args:
+        env: An env or a pipeline, usually a batch.
+        policy: `policy(carry, key, step) -> (carry, action, extras)`, or `None` for random actions.
+        key: Seeds the policy and the steps.
+        state: What the last `reset` or `step` returned.
+        step: The step that came with `state`.
+        num_steps: At most 100,000,000.
+        params: The innermost env's, for this call; `None` for its defaults.
+        carry: What the policy changes from step to step, such as a module with dropout.
+        keep: The fields of the trajectory to store; by default all but `"state"`.
+        progress: Whether to show a bar.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(16))
     >>> (state, step, _), trajectory = jw.rollout(env, None, key, *env.reset(key), 100)

@@ -15,7 +15,17 @@ from jaxwrap.transforms.episode import TOTALS_COMPLETE
 class Trajectory(struct.PyTreeNode):
     """Transitions, time first. A field that was not kept is `None`.
 
-    `next_observation` is what `action` led to, and never the start of another episode.
+    Args:
+        observation: What the policy saw.
+        action: What it did.
+        reward: What it got for that.
+        terminated: Whether the episode truly ended.
+        truncated: Whether it was cut short.
+        done: Either of those.
+        next_observation: What `action` led to, and never the start of another episode.
+        info: That of the step which `action` led to.
+        extras: The policy's third result.
+        state: The innermost env's, before the action.
 
     >>> jw.Trajectory(observation=jnp.zeros((8, 4)), done=jnp.zeros(8, bool))
     Trajectory
@@ -36,6 +46,7 @@ class Trajectory(struct.PyTreeNode):
     """The innermost env's, before the action."""
 
     def table(self) -> Description:
+        """The table that it prints as."""
         return data_table("Trajectory", {name: getattr(self, name) for name in FIELDS})
 
     def __repr__(self) -> str:
@@ -57,8 +68,11 @@ def complete(done: jax.Array, info: dict[str, Any]) -> jax.Array:
 def episode_stats(trajectory: Trajectory, first_only: bool = False) -> dict[str, Any]:
     """The mean return and length of the episodes that finished (NaN if none did), and their number.
 
-    Short episodes finish more often. To evaluate, pass `first_only`: it counts one episode
-    for each env, and gives NaN unless every env finished one.
+    Short episodes finish more often, so the plain mean is for learning curves.
+
+    Args:
+        trajectory: With `done` and `info`, from a pipeline that has `record_episodes`.
+        first_only: Count one episode for each env, and give NaN unless every env finished one.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.time_limit(5), jw.record_episodes())
     >>> env = jw.pipe(env, jw.vectorize(2))

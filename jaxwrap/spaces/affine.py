@@ -111,6 +111,11 @@ def rescale(x: ArrayLike, source: ArrayLike, target: ArrayLike) -> jax.Array:
 
     A range is a `(low, high)` tuple, or an `[n, 2]` array with one row for each element.
 
+    Args:
+        x: A number or an array.
+        source: The range that it is in.
+        target: The range of the result.
+
     >>> jw.spaces.rescale([0.0, 3.0], (-1, 1), [[0, 10], [0, 4]]).tolist()
     [5.0, 4.0]
     """

@@ -25,6 +25,9 @@ def sum_dtype(dtype: DTypeLike) -> np.dtype:
 def dtype_bounds(dtype: DTypeLike) -> tuple[float, float]:
     """The smallest and largest finite values of a dtype.
 
+    Args:
+        dtype: A float, integer or bool dtype.
+
     >>> jw.spaces.dtype_bounds("uint8"), jw.spaces.dtype_bounds("float16")
     ((0, 255), (-65504.0, 65504.0))
     """

@@ -70,6 +70,9 @@ def _flat_dtype(leaves: list[Leaf]) -> np.dtype:
 def flatten_space(space: Space) -> Box:
     """The `Box` of the vectors that `flatten` makes. A `Discrete` is one-hot.
 
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+
     >>> jw.spaces.flatten_space({"a": jw.Box(-1, 1, (2,)), "b": jw.Box(0, 5)})
     Box([-1, -1, 0], [1, 1, 5], (3,), float32)
     """
@@ -90,6 +93,12 @@ def flatten_space(space: Space) -> Box:
 
 def flatten(space: Space, value: PyTree) -> jax.Array:
     """A value as one vector, keeping any leading batch dimensions.
+
+    Beside floats, integers become floats. Without x64, a bound above 2²⁴ is then refused.
+
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+        value: One of the space, or a batch of them.
 
     >>> jw.spaces.flatten({"a": jw.Discrete(3), "b": jw.Box()}, {"b": 0.5, "a": 1}).tolist()
     [0.0, 1.0, 0.0, 0.5]
@@ -114,6 +123,10 @@ def flatten(space: Space, value: PyTree) -> jax.Array:
 
 def unflatten(space: Space, vector: ArrayLike) -> PyTree:
     """Undo `flatten`. A `Discrete` takes its largest entry, so scores work too.
+
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+        vector: What `flatten` made, with any leading dimensions.
 
     >>> int(jw.spaces.unflatten({"a": jw.Discrete(3)}, [0.1, 0.7, 0.2])["a"])
     1

@@ -31,6 +31,15 @@ class Leaf:
 
     `bounds` is `(low, high)` with every constant axis shrunk to length one, which is the
     form to compute with; `low` and `high` are views of it in the full shape.
+
+    Leaves are immutable, hashable and equal by value, `name` aside.
+
+    Args:
+        low: The least value, or `None`.
+        high: The greatest value, or `None`.
+        shape: That of a value.
+        dtype: That of a value.
+        name: A label.
     """
 
     shape: tuple[int, ...]
@@ -69,30 +78,37 @@ class Leaf:
 
     @property
     def low(self) -> np.ndarray:
+        """The least values, as a NumPy view in the full shape."""
         return np.broadcast_to(self.bounds[0], self.shape)
 
     @property
     def high(self) -> np.ndarray:
+        """The greatest values, as a NumPy view in the full shape."""
         return np.broadcast_to(self.bounds[1], self.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def is_continuous(self) -> bool:
+        """Whether it holds floats."""
         return is_float(self.dtype)
 
     @property
     def is_discrete(self) -> bool:
+        """Whether it holds integers or bools."""
         return not self.is_continuous
 
     @property
     def is_bounded(self) -> bool:
+        """Whether every bound is finite."""
         return all(np.isfinite(bound).all() for bound in self.bounds)
 
     @property
@@ -105,7 +121,11 @@ class Leaf:
         return np.broadcast_to(counts, self.shape) if self.shape else int(counts)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some arguments changed. `None` keeps a shape or dtype."""
+        """A copy with some arguments changed. `None` keeps a shape or dtype.
+
+        Args:
+            **changes: Arguments of `Box` or `Discrete`.
+        """
         changes = {k: v for k, v in changes.items() if v is not None or k not in ("shape", "dtype")}
         return type(self)(**self.arguments() | changes)
 
@@ -137,7 +157,16 @@ def _without_leading_ones(array: np.ndarray) -> np.ndarray:
 
 
 class Box(Leaf):
-    """Numbers between inclusive bounds. A bound of `None` is the dtype's whole range.
+    """Floats, integers or bools between inclusive bounds.
+
+    A float side at `finfo.max` counts as open, and is stored as infinity.
+
+    Args:
+        low: A number or an array; `None` for the dtype's least.
+        high: A number or an array; `None` for the dtype's greatest.
+        shape: By default that of the bounds.
+        dtype: A 64-bit one narrows unless JAX's x64 mode is on.
+        name: A label, which equality ignores.
 
     >>> jw.Box(-1, [1, 2])
     Box(-1, [1, 2], (2,), float32)
@@ -173,6 +202,13 @@ class Box(Leaf):
 class Discrete(Leaf):
     """One of `n` categories, numbered from `start`. An array `n` is a multi-discrete.
 
+    Args:
+        n: The number of categories, or one for each element.
+        shape: By default that of `n` and `start`.
+        dtype: An integer dtype.
+        start: The first category.
+        name: A label, which equality ignores.
+
     >>> jw.Discrete([2, 5]).high.tolist()
     [1, 4]
     """
@@ -200,6 +236,7 @@ class Discrete(Leaf):
 
     @property
     def start(self) -> Any:
+        """The first category: an int for a scalar, else an array of the full shape."""
         return self.low if self.shape else int(self.low)
 
     def arguments(self) -> dict[str, Any]:

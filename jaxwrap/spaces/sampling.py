@@ -36,8 +36,12 @@ def is_key(x: Any) -> bool:
 def sample(space: Space, key: chex.PRNGKey, shape: Shape = (), *, mask: PyTree = None) -> PyTree:
     """Draw from a space: uniform where it is bounded, finite where it is open.
 
-    `mask` has the space's structure. For a `Discrete` it holds bools whose last axis says
-    which categories may be drawn; other leaves take `None`.
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+        key: A PRNG key.
+        shape: Leading dimensions, for many values at once.
+        mask: In the space's structure. For a `Discrete` it holds bools whose last axis says which
+            categories may be drawn; other leaves take `None`.
 
     >>> jw.spaces.sample(jw.Discrete(3), key, (4,), mask=[False, True, False]).tolist()
     [1, 1, 1, 1]

@@ -129,6 +129,10 @@ def _inside(path: str, leaf: Leaf, value: Any) -> Any:
 def contains(space: Space, value: PyTree) -> jax.Array:
     """Whether a value has the space's structure, shapes and dtypes, and is in bounds. Jittable.
 
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+        value: What to test. NaN is outside every space.
+
     >>> bool(jw.spaces.contains({"x": jw.Box(0, 1)}, {"x": 0.5}))
     True
     """
@@ -141,6 +145,10 @@ def contains(space: Space, value: PyTree) -> jax.Array:
 
 def validate(space: Space, value: PyTree) -> None:
     """Raise a `ValueError` that names each field that the space does not contain.
+
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+        value: What to test.
 
     >>> jw.spaces.validate({"x": jw.Box(0, 1)}, {"x": 2.0})
     Traceback (most recent call last):
@@ -161,6 +169,9 @@ def validate(space: Space, value: PyTree) -> None:
 def infer(value: PyTree) -> Space:
     """The widest space with an example's containers, shapes and dtypes.
 
+    Args:
+        value: A pytree of arrays or numbers.
+
     >>> jw.spaces.infer({"lives": 3, "q": np.zeros(2, "float32")})["q"]
     Box(-inf, inf, (2,), float32)
     """
@@ -175,6 +186,10 @@ def infer(value: PyTree) -> Space:
 def batch(space: Space, *dims: int) -> Space:
     """The space with outer dimensions added.
 
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+        *dims: Their sizes, outermost first.
+
     >>> jw.spaces.batch(jw.Box(0, 1, (3,)), 128, 16)
     Box(0, 1, (128, 16, 3), float32)
     """
@@ -183,6 +198,9 @@ def batch(space: Space, *dims: int) -> Space:
 
 def placeholder(space: Space) -> PyTree:
     """The contained value that is nearest to zero.
+
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
 
     >>> jw.spaces.placeholder(jw.Box([3, -5], [4, -2])).tolist()
     [3.0, -2.0]

@@ -40,6 +40,8 @@ def atari_preprocessing(
     goes on. After that and after a reset, actions 1 and 2 are pressed if `fire` is true; by
     default, if the env's `action_meanings[1]` is `"FIRE"`.
 
+    It works on any env. To end episodes on a lost life, add `episodic_life()`.
+
     Args:
         frame_skip: Frames for each action.
         noop_max: The most idle frames after a reset.

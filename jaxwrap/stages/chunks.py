@@ -20,7 +20,8 @@ from jaxwrap.transforms.ensemble import with_chunks
 def chunk_action(size: int, execute: int | None = None) -> CallableStage:
     """Take `size` actions at once, and play them in turn, up to an episode's end.
 
-    Rewards are summed, and `info["num_env_frames"]` counts the actions played.
+    Rewards are summed, and `info["num_env_frames"]` counts the actions played. It goes before
+    `vectorize`.
 
     Args:
         size: How many actions the agent gives, along a new first axis.

@@ -42,6 +42,13 @@ def normalize_observation(
 ) -> CallableStage:
     """Subtract a running mean, divide by a running standard deviation, and clip.
 
+    It goes after `vectorize`, and keeps one mean and variance for the whole batch.
+
+    Args:
+        clip: The largest size of a result, or `None` for no clip.
+        fields: What to normalise; by default every leaf that suits it.
+        frozen: Whether the statistics never change, as after `freeze`.
+
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
     >>> round(float(env.reset(key)[1].observation.std()), 3)
     1.0
@@ -55,6 +62,13 @@ def normalize_reward(
 ) -> CallableStage:
     """Divide rewards by the running standard deviation of their discounted sum, and clip.
 
+    It goes after `vectorize`.
+
+    Args:
+        gamma: The discount of that sum.
+        clip: The largest size of a result, or `None` for no clip.
+        frozen: Whether the statistics never change, as after `freeze`.
+
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.vectorize(64), jw.normalize_reward()).spec.reward
     Box(-10, 10, (), float32)
     """
@@ -64,6 +78,9 @@ def normalize_reward(
 
 def freeze(env: Env) -> Pipeline:
     """The same pipeline, but its statistics never change. Give them to `reset`.
+
+    Args:
+        env: A pipeline with normalisers.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
     >>> saved = jw.statistics(env.reset(key)[0])

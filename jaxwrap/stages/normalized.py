@@ -25,6 +25,9 @@ _SMALL = 64
 def statistics(state: State) -> Statistics:
     """The running statistics in a pipeline's state: a small pytree, whatever the batch size.
 
+    Args:
+        state: That of a pipeline with normalisers.
+
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(64), jw.normalize_observation())
     >>> jw.statistics(env.reset(key)[0])["normalize_observation"]["observation"].count.tolist()
     [64.0, 64.0, 64.0, 64.0]

@@ -31,6 +31,9 @@ def randomize(
 
     Of a Brax or Playground model, only the arrays that `fn` makes are stored for each env.
 
+    The draw lasts for the episode. Its input is the `params` of the call that starts the episode,
+    so give yours to both `reset` and `step`.
+
     Args:
         fn: `fn(key, params)` returns the episode's params. With `into`, `(params, shown)`.
         into: Where `shown` goes for the whole episode, as in `"info/level"` or

@@ -29,8 +29,14 @@ def frame_skip(
 ) -> WrapperStage:
     """Repeat each action `skip` times, or until the episode ends or `stop_when(step)`.
 
-    Rewards are summed, and `info["num_env_frames"]` counts the frames. `max_pool` takes the
-    maximum of the last two frames: of the images if there are any, or of the fields it names.
+    Rewards are summed, and `info["num_env_frames"]` counts the frames, of nested skips too. A pure
+    JAX env does not render the frames that nobody sees.
+
+    Args:
+        skip: Frames for each action.
+        max_pool: Whether to take the maximum of the last two frames: of the images if there are
+            any, and else of all numbers. Or the fields to take it of.
+        stop_when: A pure function from one frame's step to a bool that stops the skip.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.frame_skip(4))
     >>> step = env.step(key, env.reset(key)[0], 0)[1]

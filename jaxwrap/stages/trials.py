@@ -28,6 +28,9 @@ def trials(episodes: options.Count) -> WrapperStage:
     `info["inner_done"]` marks the end of each. In that step the observation is already the next
     one's first, unless it was the last.
 
+    Args:
+        episodes: How many inner episodes make a trial.
+
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.time_limit(2), jw.trials(2), jw.autoreset())
     >>> _, trajectory = jw.rollout(env, None, key, *env.reset(key), 4)
     >>> trajectory.info["inner_done"].tolist(), trajectory.done.tolist()

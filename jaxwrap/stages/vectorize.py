@@ -29,8 +29,12 @@ def _without_mesh(arguments: dict[str, Any]) -> dict[str, Any]:
 def vectorize(num_envs: int, autoreset: bool = True, mesh: Mesh | None = None) -> WrapperStage:
     """Run `num_envs` environments as one batch, each resetting itself when it finishes.
 
-    It draws what `vmap` over `split(key, num_envs)` draws, on any number of devices. `mesh`
-    shards the batch over all of its axes.
+    It draws what `vmap` over `split(key, num_envs)` draws, on any number of devices.
+
+    Args:
+        num_envs: The size of the batch.
+        autoreset: With `False`, it is `vmap` alone.
+        mesh: Shards the batch over all of its axes. The batch must divide evenly.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(1024))
     >>> env.reset(key)[1].observation.shape, env.spec.observation.shape

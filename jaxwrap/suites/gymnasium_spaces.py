@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 def to_gymnasium_space(space: Space) -> "gymnasium.Space":
     """A space in Gymnasium's classes. A named tuple or a dataclass becomes a `Dict`.
 
+    Args:
+        space: Any pytree of `Box` and `Discrete`.
+
     >>> jw.to_gymnasium_space({"gear": jw.Discrete(3, start=-1), "speed": jw.Box(0, 1, (2,))})
     Dict('gear': Discrete(3, start=-1), 'speed': Box(0.0, 1.0, (2,), float32))
     """
@@ -37,6 +40,9 @@ def to_gymnasium_space(space: Space) -> "gymnasium.Space":
 
 def from_gymnasium_space(space: "gymnasium.Space") -> Space:
     """A Gymnasium space. A `Dict` whose keys are not sorted becomes an `OrderedDict`.
+
+    Args:
+        space: Gymnasium's, nested or not.
 
     >>> from gymnasium import spaces
     >>> jw.from_gymnasium_space(spaces.Tuple([spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(3)]))

@@ -80,7 +80,8 @@ def random_flip(
     """Flip all images together, with these probabilities, drawn once per episode.
 
     Args:
-        up_down, left_right: The probability of each flip.
+        up_down: The probability of turning them upside down.
+        left_right: The probability of mirroring them.
         fields: The images; by default they are found by their shapes.
         channel_order: `"channels_last"` or `"channels_first"`.
 

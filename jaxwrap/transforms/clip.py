@@ -24,7 +24,8 @@ def clip_observation(
     """Clip the observation to either bound or both.
 
     Args:
-        low, high: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        low: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        high: Likewise.
         fields: What to clip; by default every `Box` of numbers.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_observation(-2, 2)).spec.observation
@@ -40,7 +41,8 @@ def clip_reward(
     """Clip the reward to either bound or both.
 
     Args:
-        low, high: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        low: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        high: Likewise.
         fields: What to clip, if the reward has several parts.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_reward(-1, 1)).spec.reward
@@ -55,8 +57,12 @@ def clip_action(
 ) -> Transform:
     """Clip actions to the env's bounds, narrowed by these. Outside `jit`, NaN raises.
 
+    The clipped bounds become the agent's. A `Discrete` is untouched, and NaN never becomes a legal
+    value.
+
     Args:
-        low, high: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        low: A number, an array, or a tree such as `summarize` gives. `None` is an open side.
+        high: Likewise.
         fields: What to clip; by default every `Box` of numbers.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.clip_action(high=1)).spec.action

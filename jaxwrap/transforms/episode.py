@@ -81,9 +81,12 @@ def non_episodic() -> Transform:
 def record_episodes(info: Mapping[Any, str] | None = None) -> Transform:
     """Keep `info["episode_return"]` and `info["episode_length"]`, complete where `step.done`.
 
+    It counts the reward that reaches it, so put it before any reward scaling.
+
     Args:
-        info: `{selector: "sum" or "last"}`. These entries of `info` are summed, as floats, over
-            the episode's steps, or taken from the latest, and go under `info["episode_info"]`.
+        info: `{selector: "sum" or "last"}`. These entries of `info` are summed, as floats, over the
+            episode's steps, or taken from the latest. They go under `info["episode_info"]`, which
+            `episode_stats` averages too.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.record_episodes(), jw.autoreset())
     >>> jw.rollout(env, None, key, *env.reset(key), 3)[1].info["episode_return"].tolist()

@@ -36,10 +36,13 @@ _LUMA = (9798, 19235, 3735)
 def resize(
     height: int, width: int, *, fields: Fields = None, channel_order: str = "channels_last"
 ) -> Transform:
-    """Resize images, up or down, as OpenCV's `INTER_AREA` does. The dtype is kept.
+    """Resize images, up or down, as OpenCV's `INTER_AREA` does, to within one level.
+
+    The dtype is kept.
 
     Args:
-        height, width: The new size.
+        height: The new number of rows.
+        width: The new number of columns.
         fields: The images; by default they are found by their shapes.
         channel_order: `"channels_last"` or `"channels_first"`.
 
@@ -102,8 +105,10 @@ def crop(
     """Cut a window out of each image.
 
     Args:
-        top, left: The window's first row and column.
-        height, width: Its size.
+        top: The window's first row.
+        left: Its first column.
+        height: Its rows.
+        width: Its columns.
         fields: The images; by default they are found by their shapes.
         channel_order: `"channels_last"` or `"channels_first"`.
 

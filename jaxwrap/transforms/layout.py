@@ -30,10 +30,11 @@ from jaxwrap.transforms.mask_fact import mask_after, with_observation
 def flatten_observation(*, fields: Fields = None, into: str = "vector") -> Transform:
     """Join the observation into one vector, with a `Discrete` one-hot.
 
-    With `fields`, only those are joined, as the field `into`, and the others stay.
+    Beside floats, an integer `Box` becomes floats, so one that states a bound above 2²⁴ is refused
+    unless JAX's x64 mode is on.
 
     Args:
-        fields: What to join; by default everything.
+        fields: What to join; by default everything. The other fields stay.
         into: The vector's name, if other fields stay beside it.
 
     >>> env = jw.pipe(jw.make("PlanarArm"), jw.flatten_observation(fields=["joints", "goal"]))

@@ -31,7 +31,8 @@ def relative_action(
     that it was chosen for.
 
     Args:
-        to: A field or block of the observation, or `{action field: observation field}`.
+        to: A field or block of the observation, or `{action field: observation field}`. Of a stack,
+            name the newest frame: `"qpos[-1]"`.
         fields: The field or block of the action that is an offset, if it has several.
 
     >>> env = jw.pipe(jw.make("Pendulum-v1"), jw.relative_action("[0]"))

@@ -28,7 +28,8 @@ def rescale_observation(low: PerField, high: PerField, *, fields: Fields = None)
     """Map the observation's finite bounds onto `[low, high]`. Integers become float32.
 
     Args:
-        low, high: The agent's range: a number, an array, or a tree with an entry for each field.
+        low: The agent's least: a number, an array, or a tree with an entry for each field.
+        high: The agent's greatest, likewise.
         fields: What to map; by default every `Box` of numbers.
 
     >>> jw.pipe(jw.make("PlanarArm"), jw.rescale_observation(0, 1)).spec.observation["camera"]
@@ -65,8 +66,11 @@ def rescale_action(
 ) -> Transform:
     """Let the agent act in `[low, high]`: clip to it, then map it onto the env's bounds.
 
+    The env's bounds must be finite. Integers are rounded, and a `Discrete` is untouched.
+
     Args:
-        low, high: The agent's range: a number, an array, or a tree with an entry for each field.
+        low: The agent's least: a number, an array, or a tree with an entry for each field.
+        high: The agent's greatest, likewise.
         fields: What to map; by default every `Box` of numbers.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.rescale_action()).spec.action
@@ -94,7 +98,7 @@ def cast_observation(dtype: DTypeLike, *, fields: Fields = None) -> Transform:
     """Change the dtype, as `astype` does. Bounds that the new dtype cannot hold are refused.
 
     Args:
-        dtype: The new dtype.
+        dtype: The new dtype. One of 64 bits is refused unless JAX's x64 mode is on.
         fields: What to cast; by default every `Box` of numbers.
 
     >>> jw.pipe(jw.make("PlanarArm"), jw.cast_observation("float16")).spec.observation["camera"]

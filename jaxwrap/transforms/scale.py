@@ -40,6 +40,9 @@ def _clear_of_zero(scale: Tunable) -> Tunable:
 def scale_observation(scales: PerField, *, fields: Fields = None) -> Transform:
     """Divide by a number, or by `{field: number}`. Scales that overlap multiply.
 
+    The bounds are divided too, and a negative scale swaps them. Only floats are scaled, and a
+    selection that holds an integer image is refused: for pixels use `rescale_observation(0, 1)`.
+
     Args:
         scales: A number, an array, `{field: either}`, or a list of such pairs.
         fields: What to scale; by default every float.
@@ -55,6 +58,9 @@ def scale_observation(scales: PerField, *, fields: Fields = None) -> Transform:
 @builtin_with(tunables={"scales": _clear_of_zero})
 def scale_action(scales: PerField, *, fields: Fields = None) -> Transform:
     """Let the agent act in the env's units divided by a number, or by `{field: number}`.
+
+    The bounds are divided too, and a negative scale swaps them. Scales that overlap multiply, and
+    only floats are scaled.
 
     Args:
         scales: A number, an array, `{field: either}`, or a list of such pairs.
@@ -74,7 +80,8 @@ def standardize_observation(mean: PerField, std: PerField, *, fields: Fields = N
     An element that never varied, whose `std` is zero or only rounding, is centred and not divided.
 
     Args:
-        mean, std: A number, an array, `{field: either}`, or a tree such as `summarize` gives.
+        mean: A number, an array, `{field: either}`, or a tree such as `summarize` gives.
+        std: Likewise.
         fields: What to standardise; by default every number.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.standardize_observation(2, [1, 0, 4])).spec.observation
@@ -91,7 +98,8 @@ def standardize_action(mean: PerField, std: PerField, *, fields: Fields = None) 
     An element that never varied, whose `std` is zero or only rounding, is only centred.
 
     Args:
-        mean, std: A number, an array, `{field: either}`, or a tree such as `summarize` gives.
+        mean: A number, an array, `{field: either}`, or a tree such as `summarize` gives.
+        std: Likewise.
         fields: What to standardise; by default every float.
 
     >>> jw.pipe(jw.make("Pendulum-v1"), jw.standardize_action(1, 0.5)).spec.action
