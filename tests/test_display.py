@@ -17,13 +17,27 @@ def record(env):
     return jw.rollout(env, None, KEY, *env.reset(KEY), 9)[1]
 
 
-def test_text_marks_what_each_stage_changed():
-    text = repr(jw.pipe(ARM, jw.grayscale(), jw.select(["camera", "joints"])))
-    marked = [" ".join(line.split()) for line in text.splitlines() if line.startswith("  *")]
-    assert marked == [
-        "* observation/camera uint8[16, 16, 1] in [0, 255]",
-        "* observation/goal removed",
-    ]
+@pytest.mark.parametrize(
+    ("stage", "expected"),
+    [
+        (jw.grayscale(), ["observation/camera uint8[16, 16, 1] in [0, 255]"]),
+        (jw.select(["camera", "joints"]), ["observation/goal removed"]),
+        (jw.clip_reward(-0.5, 0.5), ["reward float32[] in [-0.5, 0.5]"]),
+        (jw.sticky_action(0.5), []),
+    ],
+)
+def test_a_stage_shows_only_what_it_changed(stage, expected):
+    env = jw.pipe(ARM, stage)
+    title, *lines = repr(env).removeprefix(repr(ARM) + "\n").splitlines()
+    assert title == repr(stage) and [" ".join(line.split()) for line in lines] == expected
+    page = ElementTree.fromstring(f"<p>{env._repr_html_()}</p>")
+    assert len(page.findall(".//tbody/tr")[-1].findall(".//div")) == len(expected)
+
+
+def test_a_moved_field_is_told_from_a_copied_one():
+    assert "goal removed" in " ".join(repr(jw.pipe(ARM, jw.rename({"goal": "x"}))).split())
+    for stage in jw.copy_field("goal", "x"), jw.flatten_observation():
+        assert "removed" not in repr(jw.pipe(ARM, stage))
 
 
 def test_wide_trees_and_long_bounds_are_summarised():

@@ -53,13 +53,14 @@ class Spec:
         max_steps: A length that no episode exceeds under the default params, or `None`.
         agents: The agents' names, if there are several.
         action_mask: The path of the observation's bools that say which actions are legal.
-        clips_actions: Whether actions outside their bounds are welcome.
+        clips_actions: Whether actions outside their bounds are welcome, as after `clip_action`.
         rejects_nan: Whether a NaN action raises outside `jit`.
         agent_fields: If the agents' observations come as arrays, the paths of those whose first
             axis is the agents. `None` stands for every array whose first axis is that long.
         agent_axes: After `stack_agents`, where each leaf has its agents and its padding.
-        resumes_games: Whether an episode may start in the middle of a game.
-        step_limit: How `max_steps` follows from the params. A pipeline fills it in.
+        resumes_games: Whether an episode may start mid-game, as after `episodic_life`.
+        step_limit: How `max_steps` follows from the params. A pipeline fills it in, so it is
+            `None` in a spec that was written anew.
         variants: The specs at the ends of a tunable's range. A pipeline fills them in.
         lost_mask: Whether some actions are illegal, though no field says which any more.
 
@@ -81,11 +82,8 @@ class Spec:
     agent_axes: tuple[AgentAxis, ...] = ()
     resumes_games: bool = False
     step_limit: StepLimit | None = None
-    """Filled in by a pipeline, so it is `None` in a spec that was written anew."""
     variants: tuple["Spec", ...] = ()
-    """If a tunable moves the bounds, the specs at the ends of its range."""
     lost_mask: bool = False
-    """Whether some actions are illegal, though no field says which any more."""
 
     def __post_init__(self) -> None:
         for path, leaf in named_leaves(self.spaces):
@@ -170,7 +168,7 @@ class Spec:
 
     def table(self) -> Description:
         """The table that it prints as."""
-        parts = {name: lines_of(space, space) for name, space in self.spaces.items()}
+        parts = {name: lines_of(space) for name, space in self.spaces.items()}
         facts = {name: [Line("", str(value))] for name, value in self._stated_facts().items()}
         return Description([Row("", parts | facts)])
 

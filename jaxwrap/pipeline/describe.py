@@ -17,7 +17,7 @@ def describe(
 ) -> Description:
     """A space, a spec, a pipeline or some stages, to print or to show in a notebook.
 
-    A pipeline has a row for each stage, with what that stage changed marked.
+    A pipeline has a row for each stage, with only the fields that this stage changed.
 
     Args:
         subject: What to show. Stages are one, a chain or a list, with no env under them.
@@ -37,4 +37,4 @@ def describe(
         return Description([first._replace(title="spec"), *rows])
     if any(callable(x) or isinstance(x, Stage) for x in stages):
         return Description([Row(repr(stage), {}) for stage in lifted(stages)])
-    return Description([Row("", {"": lines_of(subject, subject)})])
+    return Description([Row("", {"": lines_of(subject)})])

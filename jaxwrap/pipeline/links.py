@@ -82,19 +82,23 @@ class Links(HasRecipe, Env[PipelineState]):
         return self.renderer.can_render
 
     def render(self, state: State, **options: Any) -> chex.Array:
-        """One env's image, from its innermost state or from this pipeline's."""
+        """One env's image, from its innermost state or from this pipeline's.
+
+        Args:
+            state: The innermost env's, or this pipeline's.
+            **options: For the renderer.
+        """
         state = self.unwrap(state) if isinstance(state, PipelineState) else state
         return self.renderer.render(state, **options)
 
     def table(self) -> Description:
-        rows: list[Row] = []
-        before = self.innermost.spec
+        """The table that it prints as: the env's spaces, then what each stage changed."""
+        rows = []
+        before: dict[str, Any] = {}
         for title, link in self.titled_lineage():
-            parts = {k: lines_of(space, before.spaces[k]) for k, space in link.spec.spaces.items()}
-            if rows:
-                parts["info"] = [line for line in parts["info"] if line.changed]
-            rows.append(Row(title, parts))
-            before = link.spec
+            spaces = link.spec.spaces
+            rows.append(Row(title, {k: lines_of(x, before.get(k)) for k, x in spaces.items()}))
+            before = spaces
         return Description(rows)
 
     @property
@@ -105,6 +109,11 @@ class Links(HasRecipe, Env[PipelineState]):
         return bool(is_built_in) and self.host_simulator is None
 
     def with_recipe(self, recipe: Recipe) -> Self:
+        """This pipeline, named and compared by the call that made it.
+
+        Args:
+            recipe: That call.
+        """
         if self.stages and self.lineage()[0].recipe:  # these already say how to build it
             return self
         return dataclasses.replace(self, recipe=recipe)

@@ -31,7 +31,10 @@ _SHARED_CODE = BoundedCache(16)
 
 
 class Pipeline(Links):
-    """What `pipe` returns: an env, and the `stages` around it."""
+    """What `pipe` returns: an env, and the `stages` around it.
+
+    It is an `Env` that is immutable, hashable and jitted, and that checks what it is given.
+    """
 
     @classmethod
     def of(cls, env: Env, twin: Env | None = None) -> "Pipeline":

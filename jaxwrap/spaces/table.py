@@ -22,15 +22,12 @@ div.jaxwrap tbody tr { background: none !important; border-top: 1px solid #8885 
 div.jaxwrap tbody th { min-width: 15em; max-width: 24em; overflow-wrap: anywhere }
 div.jaxwrap td div { padding: 0 5px; white-space: pre }
 div.jaxwrap td:last-child div { white-space: pre-wrap }
-div.jaxwrap td div.changed { background: #f5a62338 }
-div.jaxwrap tr + tr td div:not(.changed) { opacity: .65 }
 </style>"""
 
 
 class Line(NamedTuple):
     path: str
     text: str
-    changed: bool = False
 
 
 class Row(NamedTuple):
@@ -56,18 +53,17 @@ class Description:
         return f'{_STYLE}<div class="jaxwrap"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
-def lines_of(space: Space, before: Space) -> list[Line]:
-    """A line for each field, marked where it differs from `before`."""
+def lines_of(space: Space, before: Space = None) -> list[Line]:
+    """A line for each field that differs from `before`, or that is gone."""
     now, earlier = dict(named_leaves(space)), dict(named_leaves(before))
-    lines = [Line(path, _text(leaf), earlier.get(path) != leaf) for path, leaf in now.items()]
-    if set(now) < set(earlier):  # or no line would show that anything happened
-        lines += [Line(path, "removed", True) for path in earlier if path not in now]
+    texts = {path: _text(leaf) for path, leaf in now.items()}
+    lines = [Line(path, text) for path, text in texts.items() if earlier.get(path) != now[path]]
+    if "" not in now | earlier:  # one array in the place of fields, or the reverse, says it all
+        lines += [Line(path, "removed") for path in earlier if path not in now]
     if len(lines) <= _MOST_FIELDS:
         return lines
-    changed_first = sorted(lines, key=lambda line: not line.changed)
-    shown, rest = changed_first[: _MOST_FIELDS - 1], changed_first[_MOST_FIELDS - 1 :]
-    more = Line("…", f"{len(rest)} more fields", rest[0].changed)
-    return [*sorted(shown, key=lines.index), more]
+    shown = lines[: _MOST_FIELDS - 1]
+    return [*shown, Line("…", f"{len(lines) - len(shown)} more fields")]
 
 
 def _text(leaf: object) -> str:
@@ -98,15 +94,13 @@ def _row_text(row: Row) -> str:
     texts = [path + line.text for line, path in zip(lines, _padded_paths(lines))]
     if not row.title:
         return "\n".join(texts)
-    marks = ["  * " if line.changed else "    " for line in lines]
-    return "\n".join([row.title, *(mark + text for mark, text in zip(marks, texts))])
+    return "\n    ".join([row.title, *texts])
 
 
 def _row_html(row: Row, parts: list[str]) -> str:
     def cell(lines: list[Line]) -> str:
         return "".join(
-            f'<div class="{"changed" * line.changed}">'
-            f"<b>{escape(path)}</b>{escape(line.text)}</div>"
+            f"<div><b>{escape(path)}</b>{escape(line.text)}</div>"
             for line, path in zip(lines, _padded_paths(lines))
         )
 
