@@ -1,5 +1,6 @@
 """The manual and the notebooks run, and say nothing of names that do not exist."""
 
+import inspect
 import pathlib
 import re
 
@@ -32,12 +33,43 @@ def test_names_and_links_exist(page):
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
 
 
+def public_names():
+    """Each function and class, by the name that a user writes."""
+    return {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in (jw, jw.spaces, jw.tree)
+        for name in set(module.__all__) - {"Space", "spaces", "tree"}
+    }
+
+
 def test_every_public_name_has_an_example_and_a_place_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    for module in jw, jw.spaces, jw.tree:
-        for name in set(module.__all__) - {"Leaf", "Pipeline", "Space", "spaces", "tree"}:
-            assert ">>>" in getattr(module, name).__doc__, name
-            assert name in manual, name
+    for value in set(public_names().values()) - {jw.spaces.Leaf, jw.Pipeline}:
+        assert ">>>" in value.__doc__, value
+        assert value.__name__ in manual, value
+
+
+def test_docstrings_name_each_argument_and_no_other():
+    documented = public_names()
+    for cls in jw.Env, jw.Wrapper, jw.Pipeline, jw.Spec, jw.TimeStep, jw.Trajectory:
+        for name, method in inspect.getmembers(cls, inspect.isroutine):
+            if not name.startswith("_") and method.__module__.startswith("jaxwrap"):
+                documented[f"{cls.__name__}.{name}"] = method
+    del documented["jaxwrap.Pipeline"]  # only `pipe` makes one
+
+    faults = {}
+    for name, value in documented.items():
+        text = (inspect.getdoc(value) or "").replace("Attributes:", "Args:")
+        summary, _, rest = text.partition("\nArgs:\n")
+        named = re.findall(r"^    \**(\w+): ", rest.split("\n\n")[0], re.MULTILINE)
+        expected = set(inspect.signature(value).parameters) - {"self"}
+        if not summary or set(named) != expected:
+            faults[name] = set(named) ^ expected or "no docstring"
+    assert not faults
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)

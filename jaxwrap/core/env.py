@@ -26,7 +26,7 @@ StateT = TypeVar("StateT")
 class TimeStep(struct.PyTreeNode):
     """What an environment reports after a reset or a step.
 
-    Args:
+    Attributes:
         observation: What the agent sees. After an auto-reset, the new episode's first.
         reward: A number, or an array or a pytree with an entry for each agent.
         terminated: Whether the episode truly ended; one bool for each env.
@@ -44,7 +44,6 @@ class TimeStep(struct.PyTreeNode):
     truncated: Any = False
     info: dict[str, Any] = struct.field(default_factory=dict)
     final: Observation | None = None
-    """Set by auto-reset; read it as `final_observation`."""
 
     @property
     def done(self) -> jax.Array:
@@ -102,10 +101,13 @@ class Env(Generic[StateT]):
     """
 
     spec: Spec
+    """The spaces of one environment, also in a batch, and a few facts."""
     default_params: Params = None
+    """What `spec` describes, and what a pipeline uses when `params` is `None`."""
     model_type: type | None = None
     """The params' class, if they are a physics model. `randomize` stores only what it changes."""
     num_envs: int | None = None
+    """The batch size, or `None` for one env."""
     batch_axes: tuple[str, ...] = ()
     """The mesh axes that the batch is sharded over."""
     autoresets: bool = False

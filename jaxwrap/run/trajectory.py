@@ -15,7 +15,7 @@ from jaxwrap.transforms.episode import TOTALS_COMPLETE
 class Trajectory(struct.PyTreeNode):
     """Transitions, time first. A field that was not kept is `None`.
 
-    Args:
+    Attributes:
         observation: What the policy saw.
         action: What it did.
         reward: What it got for that.
@@ -43,7 +43,6 @@ class Trajectory(struct.PyTreeNode):
     info: Any = None
     extras: Any = None
     state: Any = None
-    """The innermost env's, before the action."""
 
     def table(self) -> Description:
         """The table that it prints as."""
