@@ -89,8 +89,9 @@ def show(label: str, returns: jax.Array, note: str = "") -> None:
     print(f"  {label:<18}{''.join(f'{x:8.1f}' for x in returns.tolist())}   {note}".rstrip())
 
 
-def run(name: str, seeds: int) -> None:
+def run(name: str, seeds: int, **changes: int) -> None:
     options, config = TASKS[name]
+    config = config._replace(**{field: n for field, n in changes.items() if n})
     env = ppo.prepare(jw.make(name, **options), config)
     keys, test_keys = jax.random.split(jax.random.key(0), (2, seeds))
     steps = config.num_updates * config.num_steps * config.num_envs
@@ -112,11 +113,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(TASKS)}; by default all")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--envs", type=int, help="in place of the task's 32")
+    parser.add_argument("--updates", type=int, help="in place of the task's own")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"unknown tasks {sorted(unknown)}; choose from {list(TASKS)}")
     for name in arguments.tasks or TASKS:
-        run(name, arguments.seeds)
+        run(name, arguments.seeds, num_envs=arguments.envs, num_updates=arguments.updates)
 
 
 if __name__ == "__main__":
