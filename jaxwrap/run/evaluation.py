@@ -8,6 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxwrap._compiler.hints import with_hints
 from jaxwrap._compiler.programs import Program, Values
 from jaxwrap.core import options
 from jaxwrap.core.env import Env, Params, State, TimeStep, where_masked
@@ -113,13 +114,13 @@ def _evaluate(
     carry: Any,
     max_steps: jax.Array,
 ) -> dict[str, Any]:
-    policy = acting(env, program, values)
+    policy, keys = acting(env, program, values), list(jax.random.split(key))
 
     def totals_in(step: TimeStep) -> dict[str, Any]:
         return {name: step.info[name] for name in TOTALS if name in step.info}
 
     def advance(now: _Progress) -> _Progress:
-        policy_key, env_key = jax.random.split(jax.random.fold_in(key, now.time))
+        policy_key, env_key = (with_hints(jax.random.fold_in, key, now.time) for key in keys)
         carry, action, _ = policy(now.carry, policy_key, now.step)
         state, step = env.step(env_key, now.state, action, params)
         totals = where_masked(now.finished, now.totals, totals_in(step))
