@@ -52,7 +52,7 @@ def test_html_has_a_row_for_each_stage_and_keeps_names_as_text():
     for subject, rows in (env, 3), (env.spec, 1), (jw.describe(env.spec.observation), 1):
         page = ElementTree.fromstring(f"<p>{subject._repr_html_()}</p>")
         assert len(page.findall(".//tbody/tr")) == rows and page.find(".//img") is None
-        assert name in [bold.text.strip() for bold in page.iter("b") if bold.text]
+        assert name in [bold.text.strip().removeprefix("observation/") for bold in page.iter("b")]
 
 
 def test_a_bare_leaf_and_a_bare_env_are_described():

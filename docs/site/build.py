@@ -91,6 +91,7 @@ def stage(site):
         text, resources = nbconvert.MarkdownExporter().from_filename(
             str(source), {"unique_key": source.stem}
         )
+        text = re.sub(r"\n{4,}", "\n\n", text)  # between a cell's outputs
         write(site / f"notebooks/{source.stem}.md", relinked(text, source))
         for name, image in resources["outputs"].items():
             write(site / "notebooks" / name, image)

@@ -11,7 +11,7 @@ theme:
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - tables
   - toc: { permalink: true }
@@ -29,6 +29,7 @@ plugins:
               # What only the library's own stages call.
               - "!^(of|then|rebuilt|given|jitted|cached|around|reset_masked|overrides_restart)$"
               - "!^(inheriting|arguments|links|as_deployed|wrap|without_env|spanning|table)$"
+            line_length: 84
             members_order: source
             separate_signature: true
             show_bases: false

@@ -16,12 +16,10 @@ div.jaxwrap { overflow-x: auto }
 div.jaxwrap table { margin: 0; border-collapse: collapse; table-layout: auto; color: inherit }
 div.jaxwrap table * { font: 12px/1.6 ui-monospace, monospace; text-align: left !important }
 div.jaxwrap table :is(th, b) { font-weight: 600 }
-div.jaxwrap table th { padding: 5px; vertical-align: top }
-div.jaxwrap table td { padding: 5px 8px 5px 0; vertical-align: top; max-width: none }
+div.jaxwrap table :is(th, td) { padding: 5px 16px 5px 5px; vertical-align: top }
 div.jaxwrap tbody tr { background: none !important; border-top: 1px solid #8885 }
-div.jaxwrap tbody th { min-width: 15em; max-width: 24em; overflow-wrap: anywhere }
-div.jaxwrap td div { padding: 0 5px; white-space: pre }
-div.jaxwrap td:last-child div { white-space: pre-wrap }
+div.jaxwrap tbody th { min-width: 15em; max-width: 24em; overflow-wrap: break-word }
+div.jaxwrap tbody td { max-width: none; white-space: pre }
 </style>"""
 
 
@@ -45,12 +43,8 @@ class Description:
         return "\n".join(map(_row_text, self.rows))
 
     def _repr_html_(self) -> str:
-        used = [part for part in self.rows[0].parts if any(row.parts[part] for row in self.rows)]
-        names = ["stage", *used] if self.rows[0].title else used
-        head = "".join(f"<th>{name}</th>" for name in names)
-        head = f"<thead><tr>{head}</tr></thead>" if any(names) else ""
-        body = "".join(_row_html(row, used) for row in self.rows)
-        return f'{_STYLE}<div class="jaxwrap"><table>{head}<tbody>{body}</tbody></table></div>'
+        table = f'<table class="spaces"><tbody>{"".join(map(_row_html, self.rows))}</tbody></table>'
+        return f'{_STYLE}<div class="jaxwrap">{table}</div>'
 
 
 def lines_of(space: Space, before: Space = None) -> list[Line]:
@@ -86,29 +80,22 @@ def _values(leaf: Leaf) -> str:
 
 
 def _row_text(row: Row) -> str:
-    lines = [
-        line._replace(path=f"{part}/{line.path}".strip("/"))
-        for part, own in row.parts.items()
-        for line in own
-    ]
-    texts = [path + line.text for line, path in zip(lines, _padded_paths(lines))]
-    if not row.title:
-        return "\n".join(texts)
-    return "\n    ".join([row.title, *texts])
+    texts = [path + text for path, text in _aligned(row)]
+    return "\n    ".join([row.title, *texts]) if row.title else "\n".join(texts)
 
 
-def _row_html(row: Row, parts: list[str]) -> str:
-    def cell(lines: list[Line]) -> str:
-        return "".join(
-            f"<div><b>{escape(path)}</b>{escape(line.text)}</div>"
-            for line, path in zip(lines, _padded_paths(lines))
-        )
-
+def _row_html(row: Row) -> str:
     title = f"<th>{escape(row.title)}</th>" if row.title else ""
-    cells = "".join(f"<td>{cell(row.parts[part])}</td>" for part in parts)
-    return f"<tr>{title}{cells}</tr>"
+    lines = (f"<div><b>{escape(path)}</b>{escape(text)}</div>" for path, text in _aligned(row))
+    return f"<tr>{title}<td>{''.join(lines)}</td></tr>"
 
 
-def _padded_paths(lines: list[Line]) -> list[str]:
+def _aligned(row: Row) -> list[Line]:
+    """All of a row's lines, under whole paths of one width."""
+    lines = [
+        Line(f"{part}/{path}".strip("/"), text)
+        for part, own in row.parts.items()
+        for path, text in own
+    ]
     width = max((len(line.path) + 2 for line in lines if line.path), default=0)
-    return [line.path.ljust(width) for line in lines]
+    return [Line(path.ljust(width), text) for path, text in lines]
