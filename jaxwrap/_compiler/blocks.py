@@ -13,9 +13,16 @@ _MOST_OPERATIONS = 1500
 _FEWEST_STEPS = 16
 
 
-def scan_in_blocks(body: Callable, start: Any, inputs: Any, length: int) -> tuple:
-    """`lax.scan`. A block of steps shares the launches that count, store and copy."""
+def scan_in_blocks(
+    body: Callable, start: Any, inputs: Any, length: int, unroll: int | None
+) -> tuple:
+    """`lax.scan`. A block of steps shares the launches that count, store and copy.
+
+    `unroll` overrides the choice of a block's size, on every platform.
+    """
     scan = functools.partial(jax.lax.scan, jax.jit(body), start, inputs)
+    if unroll is not None:
+        return scan(unroll=unroll)
     block = next(size for size in (4, 5, 3, 2, 1) if length % size == 0)
     if block == 1 or length < _FEWEST_STEPS:
         return scan()

@@ -11,6 +11,7 @@ from flax import struct
 from jaxwrap.core.saving import register_with_flax
 from jaxwrap.core.spec import Spec
 from jaxwrap.spaces import placeholder, sample
+from jaxwrap.spaces.leaves import FLAG
 from jaxwrap.spaces.masks import sample_legal
 from jaxwrap.spaces.sampling import typed_key
 
@@ -68,6 +69,11 @@ def where_masked(mask: jax.Array, new: Any, old: Any) -> Any:
         return jnp.where(jnp.expand_dims(mask, range(mask.ndim, jnp.ndim(old))), new, old)
 
     return jax.tree.map(select, new, old)
+
+
+def step_space(spec: Spec) -> TimeStep:
+    """The space of each part of a step, but for `final`."""
+    return TimeStep(spec.observation, spec.reward, FLAG, FLAG, spec.info)
 
 
 def blank_step(spec: Spec) -> TimeStep:

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jaxwrap._compiler.blocks import scan_in_blocks
 from jaxwrap._compiler.programs import Program, Values
 from jaxwrap.core import options
-from jaxwrap.core.env import Env, Params, State, TimeStep
+from jaxwrap.core.env import Env, Params, State, TimeStep, step_space
 from jaxwrap.core.errors import blame
-from jaxwrap.core.spec import Spec
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.run.policies import (
     Policy,
@@ -25,7 +24,6 @@ from jaxwrap.run.policies import (
     trace_policy,
 )
 from jaxwrap.run.trajectory import FIELDS, Trajectory
-from jaxwrap.spaces import Box
 from jaxwrap.spaces.sampling import typed_key
 
 MOST_STEPS = 10**8
@@ -34,7 +32,6 @@ MOST_BYTES = 2**40
 """Of a trajectory, on each device."""
 
 _USUAL = set(FIELDS) - {"state"}
-_FLAG = Box(dtype=bool)
 
 
 class _Loop(NamedTuple):
@@ -43,6 +40,7 @@ class _Loop(NamedTuple):
     num_steps: int
     kept: frozenset[str]
     progress: bool
+    unroll: int | None
 
 
 def rollout(
@@ -57,6 +55,7 @@ def rollout(
     carry: Any = None,
     keep: str | Iterable[str] | None = None,
     progress: bool = False,
+    unroll: int | None = None,
 ) -> tuple[tuple[State, TimeStep, Any], Trajectory]:
     """Play many steps in one compiled loop, and return `(state, step, carry), trajectory`.
 
@@ -73,6 +72,8 @@ def rollout(
         carry: What the policy changes from step to step, such as a module with dropout.
         keep: The fields of the trajectory to store; by default all but `"state"`.
         progress: Whether to show a bar.
+        unroll: As for `lax.scan`, up to 64. By default an accelerator runs about four short steps
+            at a time, which launches fewer kernels and takes longer to compile; 1 turns that off.
 
     >>> env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(16))
     >>> (state, step, _), trajectory = jw.rollout(env, None, key, *env.reset(key), 100)
@@ -87,23 +88,20 @@ def rollout(
                 "after the key come the state and the step that env.reset(key) returned"
             )
         num_steps = options.whole("num_steps", num_steps, least=0, most=MOST_STEPS)
+        unroll = None if unroll is None else options.whole("unroll", unroll, most=64)
         kept = frozenset(_USUAL if keep is None else [keep] if isinstance(keep, str) else keep)
         if unknown := kept - set(FIELDS):
             raise ValueError(f"cannot keep {sorted(unknown)}; choose from {FIELDS}")
     key, program, values = typed_key(key), None, None
     with suggesting_carry():
         if policy is not None:
-            step = promoted(step, _step_types(env.spec, step))
+            final = None if step.final is None else env.spec.observation
+            step = promoted(step, step_space(env.spec).replace(final=final))
             program, values, carry = trace_policy(policy, env.spec, carry, key, step)
-        loop = _Loop(num_steps, kept, bool(progress))
+        loop = _Loop(num_steps, kept, bool(progress), unroll)
         run = compiled_with(env, program, functools.partial(_rollout, env, program, loop), loop)
         (state, step, carry), trajectory = run(values, key, state, step, params, carry)
     return (state, step, as_given(carry)), trajectory
-
-
-def _step_types(spec: Spec, step: TimeStep) -> TimeStep:
-    final = None if step.final is None else spec.observation
-    return TimeStep(spec.observation, spec.reward, _FLAG, _FLAG, spec.info, final)
 
 
 def _rollout(
@@ -138,7 +136,9 @@ def _rollout(
         body = scan_tqdm(loop.num_steps, desc="rollout")(advance)
     keys = jax.random.split(key, (loop.num_steps, 2))
     inputs = jnp.arange(loop.num_steps), keys[:, 0], keys[:, 1]
-    last, trajectory = scan_in_blocks(body, (state, step, carry), inputs, loop.num_steps)
+    last, trajectory = scan_in_blocks(
+        body, (state, step, carry), inputs, loop.num_steps, loop.unroll
+    )
     _require_storable(trajectory)
     return last, trajectory
 

@@ -256,6 +256,9 @@ class Discrete(Leaf):
         return f"Discrete({', '.join(parts)}{_name_text(self)})"
 
 
+FLAG = Box(dtype=bool)
+
+
 def reshaped(leaf: Leaf, low: ArrayLike, high: ArrayLike, shape: Shape) -> Leaf:
     """A leaf of the same kind and dtype, with other bounds and another shape."""
     if isinstance(leaf, Discrete):

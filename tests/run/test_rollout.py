@@ -109,3 +109,12 @@ def test_a_policy_acts_on_a_batch_with_a_mesh(key):
     plain, sharded = (jw.pipe(Drift(), jw.vectorize(4, mesh=each)) for each in (None, mesh))
     assert_same(run(sharded, 0.5), run(plain, 0.5), 1e-6)
     assert_same(*(jax.grad(run, 1)(env, 0.5) for env in (sharded, plain)), 1e-6)
+
+
+def test_blocks_of_steps_give_the_same_run(key):
+    env = jw.pipe(jw.make("CartPole-v1"), jw.vectorize(4), jw.normalize_observation())
+    one, four = (jw.rollout(env, None, key, *env.reset(key), 34, unroll=n)[1] for n in (1, 4))
+    assert one.done.any() and (one.done == four.done).all()
+    np.testing.assert_allclose(one.observation, four.observation, atol=1e-4)
+    with pytest.raises(ValueError, match="rollout: unroll"):
+        jw.rollout(env, None, key, *env.reset(key), 34, unroll=0)
