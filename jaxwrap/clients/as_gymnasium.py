@@ -12,7 +12,6 @@ from gymnasium.vector.utils import batch_space
 from jaxwrap.clients.host_transform import HostTransform
 from jaxwrap.clients.rewards import require_one_reward
 from jaxwrap.core.env import Action, State, TimeStep
-from jaxwrap.core.stage import Settings
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.pipeline import Pipeline
@@ -54,7 +53,7 @@ class _Driver:
         statistics, tuned = self.statistics, None
         if self.state is not None:
             tuned = tuned_values(self.state)
-            if any(stage.given(Settings({})) is not stage for stage in self.pipeline.stages):
+            if any(stage.has_statistics for stage in self.pipeline.stages):
                 statistics = statistics_of(self.state)
         key = _key(self.np_random)
         self.state, self.last = self.pipeline.reset(key, statistics=statistics, tuned=tuned)

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxwrap._compiler.dependence import Traced
 from jaxwrap._compiler.tracing import abstract, abstract_key
-from jaxwrap.core.env import Action, Observation, TimeStep
+from jaxwrap.core.env import Action, Observation, TimeStep, step_space
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory, TypedTransform
@@ -35,8 +35,6 @@ from jaxwrap.suites.gymnasium_spaces import (
 if TYPE_CHECKING:
     import gymnasium
 
-_FLAG = Box(dtype=bool)
-
 
 class HostTransform:
     """`start`, `act` and `observe` of a transform, jitted. The compiled code goes when it goes."""
@@ -54,7 +52,7 @@ class HostTransform:
         typed = TypedTransform(transform, inner, pin=not transform.is_certain)
         self.inner, self.outer, memory = inner, typed.outer, typed.types.state
 
-        steps = _step_space(inner), _step_space(self.outer)
+        steps = step_space(inner), step_space(self.outer)
         self._start = _Call(lambda key, _, step: typed.start(key, step), None, *steps)
         self._observe = _Call(typed.observe, memory, *steps)
         self._act = _Call(typed.act, memory, self.outer.action, inner.action)
@@ -168,10 +166,6 @@ class _Call:
         for at, source in self.bypass.items():
             leaves[at] = np.asarray(given[source][-1])
         return memory, jax.tree.unflatten(self._gives, leaves)
-
-
-def _step_space(spec: Spec) -> Space:
-    return TimeStep(spec.observation, spec.reward, _FLAG, _FLAG, spec.info)
 
 
 def _narrowed_space(space: "gymnasium.Space") -> Space:

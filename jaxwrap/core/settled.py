@@ -11,11 +11,10 @@ from jaxwrap._compiler.tracing import abstract, abstract_key
 from jaxwrap.core.env import State, TimeStep
 from jaxwrap.core.spec import Spec
 from jaxwrap.spaces import Box, infer, placeholder
+from jaxwrap.spaces.leaves import FLAG
 from jaxwrap.spaces.sampling import is_key
 from jaxwrap.spaces.values import coerce
 from jaxwrap.tree import named_leaves
-
-_FLAG = Box(dtype=bool)
 
 
 class SettledTypes:
@@ -106,8 +105,8 @@ class SettledTypes:
         return TimeStep(
             fit("observation", spec.observation, step.observation),
             fit("reward", spec.reward, step.reward),
-            fit("terminated", _FLAG, jnp.asarray(step.terminated).astype(bool)),
-            fit("truncated", _FLAG, jnp.asarray(step.truncated).astype(bool)),
+            fit("terminated", FLAG, jnp.asarray(step.terminated).astype(bool)),
+            fit("truncated", FLAG, jnp.asarray(step.truncated).astype(bool)),
             fit("info", spec.info, _fill(step.info, spec.info, zeros)),
             None if step.final is None else fit("final", spec.observation, step.final),
         )

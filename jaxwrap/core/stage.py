@@ -115,6 +115,10 @@ class Stage(HasRecipe):
         return ()
 
     @property
+    def has_statistics(self) -> bool:
+        return self.given(Settings(statistics={})) is not self
+
+    @property
     def needs_statistics(self) -> bool:
         """Whether it cannot start without `Settings.statistics`."""
         return False

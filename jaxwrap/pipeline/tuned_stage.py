@@ -132,7 +132,7 @@ class TunedStage(Stage):
         if not isinstance(runner, Pipeline):
             return runner
         added = runner.stages[len(context.below.stages) :]
-        if any(stage.tunables or stage.given(Settings({})) is not stage for stage in added):
+        if any(stage.tunables or stage.has_statistics for stage in added):
             raise ValueError("it adds a normaliser or a tunable; give that to pipe by itself")
         return runner.runner
 

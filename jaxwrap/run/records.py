@@ -19,11 +19,11 @@ from jaxwrap.core.transformed import TypedTransform
 from jaxwrap.run import transitions
 from jaxwrap.run.in_order import in_order
 from jaxwrap.run.transitions import COMPUTED, FLAGS, Record
-from jaxwrap.spaces import Box, Space, infer
+from jaxwrap.spaces import Space, infer
+from jaxwrap.spaces.leaves import FLAG
 from jaxwrap.spaces.sampling import typed_key
 from jaxwrap.spaces.values import coerce, pair_up
 
-_FLAG = Box(dtype=bool)
 _REASONS = {"terminated", "truncated"}
 
 
@@ -67,7 +67,7 @@ class Cast:
 def recorded_spaces(spec: Spec) -> dict[str, Space]:
     """The spaces of the fields that do not depend on the transform or on the data."""
     observations = dict.fromkeys(("observation", "next_observation"), spec.observation)
-    return observations | {"reward": spec.reward} | dict.fromkeys(FLAGS, _FLAG)
+    return observations | {"reward": spec.reward} | dict.fromkeys(FLAGS, FLAG)
 
 
 def transform_records(

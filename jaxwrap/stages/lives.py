@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import chex
 import jax.numpy as jnp
-import numpy as np
 
 from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core.env import Action, Env, Params, TimeStep, blank_step, where_masked
 from jaxwrap.core.stage import StageContext, require_single
 from jaxwrap.core.wrapper import Batching, Layer, Stateful, inside_batching
 from jaxwrap.pipeline.registry import builtin
-from jaxwrap.spaces import Box, Leaf
+from jaxwrap.spaces import Leaf
+from jaxwrap.spaces.leaves import FLAG
 from jaxwrap.stages.base import SimulationStage, WrapperStage
 from jaxwrap.transforms.episode import TOTALS_COMPLETE
 
@@ -60,7 +60,7 @@ class EpisodicLife(Stateful):
         self.flags = ["game_over"]
         if "episode_return" in env.spec.info and TOTALS_COMPLETE not in env.spec.info:
             self.flags.append(TOTALS_COMPLETE)
-        info = env.spec.info | dict.fromkeys(self.flags, Box(dtype=np.bool_))
+        info = env.spec.info | dict.fromkeys(self.flags, FLAG)
         self.spec = env.spec.replace(info=info, resumes_games=True)
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:

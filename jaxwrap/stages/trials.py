@@ -5,7 +5,6 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxwrap._compiler.lanes import replace_where
 from jaxwrap.core import options
@@ -14,7 +13,7 @@ from jaxwrap.core.stage import Settings, StageContext, require_single
 from jaxwrap.core.tunable import ranging
 from jaxwrap.core.wrapper import Layer, Stateful
 from jaxwrap.pipeline.registry import builtin_with
-from jaxwrap.spaces import Box
+from jaxwrap.spaces.leaves import FLAG
 from jaxwrap.stages.base import SimulationStage, WrapperStage
 from jaxwrap.stages.frames import INNER_DONE
 
@@ -50,7 +49,7 @@ class Trials(Stateful):
         is_known = each and not isinstance(episodes, jax.Array) and each * episodes < 2**31
         spec = env.spec.without_time_limit()
         spec = spec.replace(max_steps=each * episodes) if is_known else spec
-        self.spec = spec.replace(info=spec.info | {INNER_DONE: Box(dtype=np.bool_)})
+        self.spec = spec.replace(info=spec.info | {INNER_DONE: FLAG})
 
     def reset(self, key: chex.PRNGKey, params: Params = None) -> tuple[Layer, TimeStep]:
         inner, step = self.env.reset(key, params)

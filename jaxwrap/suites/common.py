@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxwrap.core.env import Params
+from jaxwrap.core.wrapper import shallow_copy
 from jaxwrap.envs.limits import NEVER
 from jaxwrap.spaces import Box, Discrete, Leaf, Space, dtype_bounds, infer
 from jaxwrap.spaces.masks import mask_fits
@@ -84,8 +85,7 @@ def with_changes(defaults: Params, params: Params) -> Params:
 
 def without_time_limit(env: Any, attribute: str) -> Any:
     """A shallow copy of an env, and of those that it wraps, whose time never runs out."""
-    clone = object.__new__(type(env))  # copy.copy recurses on a wrapper's __getattr__
-    vars(clone).update(vars(env))
+    clone = shallow_copy(env)
     if attribute in vars(env):
         setattr(clone, attribute, NEVER)
     if "_env" in vars(env):

@@ -10,7 +10,7 @@ from jaxwrap.core.env import Action, TimeStep
 from jaxwrap.core.errors import blame
 from jaxwrap.core.recipe import Recipe
 from jaxwrap.core.spec import Spec
-from jaxwrap.core.stage import Settings, Stage, StageContext, unique_names
+from jaxwrap.core.stage import Stage, StageContext, unique_names
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory, TypedTransform
 from jaxwrap.pipeline.cache import BoundedCache
@@ -124,4 +124,4 @@ class _Chain(Transform):
 
 def _outlives_episodes(stage: Stage) -> bool:
     """Whether it has values that only a pipeline keeps, and is a triple once they are fixed."""
-    return bool(stage.tunables) or stage.given(Settings(statistics={})) is not stage
+    return bool(stage.tunables) or stage.has_statistics

@@ -13,8 +13,8 @@ from jaxwrap.core.spec import Spec
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
 from jaxwrap.pipeline.registry import builtin
-from jaxwrap.spaces import Box, Leaf, Space
-from jaxwrap.spaces.leaves import reshaped
+from jaxwrap.spaces import Leaf, Space
+from jaxwrap.spaces.leaves import FLAG, reshaped
 from jaxwrap.spaces.paths import beside, insert, locate, split_path, subtree
 from jaxwrap.spaces.values import coerce
 from jaxwrap.transforms.chain import chain
@@ -116,7 +116,7 @@ def _is_per_agent(entry: Space | None, like: Space) -> bool:
 
 
 def _step_spaces(spec: Spec) -> dict:
-    flags = dict.fromkeys(_FLAGS, Box(dtype=bool))
+    flags = dict.fromkeys(_FLAGS, FLAG)
     return {name: getattr(spec, name) for name in _WRITABLE} | flags
 
 
