@@ -72,7 +72,7 @@ def row(source: Size, target: Size, count: int, goals: dict[str, float]) -> Row:
 
 
 def rows() -> Iterator[Row]:
-    yield row((210, 160), (84, 84), 128, {_OPENCV: 4, _JAX: 20})
+    yield row((210, 160), (84, 84), 128, {_OPENCV: 4, _JAX: 2})
     yield row((128, 128), (64, 64), 256, {_OPENCV: 2})
     yield row((240, 320), (96, 96), 64, {_OPENCV: 2})
     yield row((480, 640), (84, 84), 16, {_OPENCV: 2})

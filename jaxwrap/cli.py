@@ -17,7 +17,7 @@ from jaxwrap.suites.registry import SIMULATORS
 # Observation elements for one compiled call to get through. Between calls the bar moves.
 _ELEMENTS_PER_CALL = 2**24
 # With fewer envs than this, another CPU device costs more than it saves.
-_ENVS_PER_CORE = 2048
+_ENVS_PER_CORE = 8192
 _JAX_ENVS, _SIMULATED_ENVS = 4096, 32
 
 
