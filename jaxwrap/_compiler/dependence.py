@@ -8,7 +8,7 @@ from jax.extend.core import Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxwrap._compiler.structure import Constant, structure
-from jaxwrap._compiler.tracing import jaxpr_of, without_constants
+from jaxwrap._compiler.tracing import equations, jaxpr_of, without_constants
 
 
 class Traced:
@@ -34,6 +34,14 @@ class Traced:
         chosen = set(jax.tree.leaves(choose(jax.tree.unflatten(self._outputs, positions))))
         used = self.inputs_behind([position in chosen for position in positions])
         return jax.tree.unflatten(self._inputs, used)
+
+    def constants(self) -> list:
+        """The arrays that it closes over, at any depth."""
+        held = list(self._traced.consts)
+        for equation, _ in equations(jaxpr_of(self._traced)):
+            for value in jax.tree.leaves(equation.params):
+                held += getattr(value, "consts", ())
+        return held
 
     def forwarded(self, labels: Any, computed: Any) -> Any:
         """For each output, the label of the input that it is, or else `computed`."""

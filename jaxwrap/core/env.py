@@ -112,6 +112,8 @@ class Env(Generic[StateT]):
     """What `spec` describes, and what a pipeline uses when `params` is `None`."""
     model_type: type | None = None
     """The params' class, if they are a physics model. `randomize` stores only what it changes."""
+    check_model_changes: Callable[[list[str]], None] | None = None
+    """Given the paths of a model's changed fields, it raises if they would have no effect."""
     num_envs: int | None = None
     """The batch size, or `None` for one env."""
     batch_axes: tuple[str, ...] = ()

@@ -32,3 +32,10 @@ class NeedsBatch(Misplaced):
 
 class NeedsWholeGames(Misplaced):
     """It must come before `episodic_life`."""
+
+
+class Privileged(Exception):
+    """A stage with no env under it cannot know what it puts at this `path` of the observation."""
+
+    def __init__(self, path: list[str]):
+        self.path = path

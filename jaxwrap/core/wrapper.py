@@ -12,7 +12,7 @@ from jaxwrap.core.env import Action, Env, Params, State, TimeStep, where_masked
 
 INHERITED = (
     *("spec", "default_params", "num_envs", "batch_axes", "autoresets", "action_meanings"),
-    *("host_simulator", "model_type"),
+    *("host_simulator", "model_type", "check_model_changes"),
 )
 """What an env that wraps another takes over from it."""
 

@@ -96,7 +96,7 @@ class Pipeline(Links):
         Args:
             settings: What to ask of each stage, such as frozen statistics.
         """
-        _refuse_hidden(self.source, settings)
+        refuse_hidden(self.source, lambda stage: stage.given(settings) is not stage)
         return self.rebuilt(lambda stage, _: [stage.given(settings)])
 
     def reset(
@@ -252,12 +252,12 @@ class Pipeline(Links):
         return self
 
 
-def _refuse_hidden(source: Env, settings: Settings) -> None:
-    """Settings cannot reach the stages inside a wrapper that was made by hand."""
+def refuse_hidden(source: Env, matters: Callable[[Stage], bool]) -> None:
+    """Nothing can reach the stages inside a wrapper that was made by hand."""
     inner = source
     while isinstance(inner, Wrapper | Pipeline):
         for stage in inner.stages if isinstance(inner, Pipeline) else ():
-            if stage.given(settings) is not stage:
+            if matters(stage):
                 raise _out_of_reach(stage, source)
         inner = inner.source if isinstance(inner, Pipeline) else inner.env
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxwrap.run.recordings import cut
+from jaxwrap.run.timeline import cut
 from jaxwrap.spaces.sampling import is_key
 from jaxwrap.tree import PyTree
 

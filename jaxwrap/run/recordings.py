@@ -1,4 +1,4 @@
-"""Recorded data as people have it, made into arrays of one length."""
+"""Recorded data as people have it, made into arrays that a stage can read."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwrap.run.transitions import FLAGS, Record
-from jaxwrap.spaces import Space
+from jaxwrap.run.transitions import Record
+from jaxwrap.spaces import Discrete, Space
 from jaxwrap.spaces.values import children, pair_up
 from jaxwrap.tree import PyTree, named_leaves
 
@@ -97,9 +97,37 @@ def require_numbers(given: Record) -> None:
             )
 
 
+def require_categories(space: Space, actions: Any) -> None:
+    """Refuse integers on the host that are not actions of their `Discrete`."""
+    for path, leaf, x in pair_up(space, actions, "action"):
+        is_whole = isinstance(x, np.ndarray) and x.dtype.kind in "iu"
+        if is_whole and isinstance(leaf, Discrete) and x.shape[x.ndim - leaf.ndim :] == leaf.shape:
+            low, high = leaf.bounds
+            if (outside := x[(x < low) | (x > high)]).size:
+                raise ValueError(
+                    f"{path!r} holds {outside[0]}, which is no action of {leaf}; recode it, or "
+                    "give the spec the data's own categories"
+                )
+
+
+def _require_resolved(path: str, value: np.ndarray) -> None:
+    """Refuse floats such as clock times, whose differences float32 would round away."""
+    if not value.ndim or not value.size or not max(value.max(), -value.min()) > 2**24:
+        return
+    with np.errstate(invalid="ignore", over="ignore"):
+        error, spread = np.abs(value - value.astype(np.float32)).max(0), np.ptp(value, axis=0)
+        if np.any((error > 1) & (spread > 0) & (error > spread / 100)):
+            raise ValueError(
+                f"{path!r} is too large for the float32 that a stage reads it as to tell its values "
+                "apart; subtract its start first, or leave it out of that stage's fields="
+            )
+
+
 def require_fit(path: str, value: Any, dtype: np.dtype) -> None:
-    """Refuse integers that would wrap round on their way to a stage that reads them."""
+    """Refuse numbers that would be lost on their way to a stage that reads them."""
     own = np.dtype(type(value)) if isinstance(value, int | float) else value.dtype
+    if isinstance(value, np.ndarray) and own == np.float64 and dtype == np.float32:
+        _require_resolved(path, value)
     if isinstance(value, jax.core.Tracer) or own.kind not in "iu":
         return
     if dtype.kind not in "iu":  # it is narrowed before it is converted
@@ -114,76 +142,6 @@ def require_fit(path: str, value: Any, dtype: np.dtype) -> None:
                 "as; leave it out of that stage's fields=, or convert it first. For 64 bits, "
                 "turn on jax_enable_x64"
             )
-
-
-def leading_shape(spaces: dict[str, Space], given: Record) -> tuple[int, ...]:
-    """The dimensions before a step's, by the first of these spaces whose field was given."""
-    for name, space in spaces.items():
-        for _, leaf, part in pair_up(space, given[name], name) if name in given else ():
-            return np.shape(part)[: max(np.ndim(part) - leaf.ndim, 0)]
-    raise ValueError("the data has no observation, action, reward or flag to take its shape from")
-
-
-def without_columns(spaces: dict[str, Space], given: Record, rank: int) -> Record:
-    """Flags and rewards of shape `(T, 1)` as `(T,)`."""
-
-    def is_column(name: str) -> bool:
-        shapes = (getattr(x, "shape", None) for x in (spaces[name], given[name]))
-        return next(shapes) == () and (next(shapes) or ())[rank:] == (1,)
-
-    names = [name for name in (*FLAGS, "reward") if name in given and is_column(name)]
-    return given | {name: given[name][..., 0] for name in names}
-
-
-def aligned(given: Record, axis: int) -> tuple[Record, bool]:
-    """Fields of one length, and whether that took making a last observation the last next one."""
-    lengths = {path: np.shape(x)[axis] for path, x in named_leaves(given) if np.ndim(x) > axis}
-    if len(set(lengths.values())) < 2:
-        return given, False
-    least = min(lengths.values())
-    is_extra = all(
-        n == least + (path.split("/")[0] == "observation") for path, n in lengths.items()
-    )
-    if not is_extra or "next_observation" in given:
-        raise ValueError(
-            f"the fields differ in length along axis {axis}: {lengths}. Give each one entry for "
-            "every step, or the observation one more; anything else goes in extras"
-        )
-    for flag in (given[name] for name in FLAGS if name in given):
-        if not isinstance(flag, jax.core.Tracer) and np.any(cut(np.asarray(flag), axis, 0, -1)):
-            raise ValueError(
-                "there is one more observation than steps, but also an end before the last step, "
-                "whose final observation is missing; drop the last one, or pass a list of episodes"
-            )
-    seen = given["observation"]
-    pair = {"observation": cut(seen, axis, 0, -1), "next_observation": cut(seen, axis, 1, None)}
-    return given | pair, True
-
-
-def without_last(aside: Aside, axis: int, length: int) -> Aside:
-    """`aside`, with the arrays that have one entry more than `length` cut to that."""
-
-    def shortened(x: Any) -> Any:
-        return cut(x, axis, 0, length) if np.shape(x)[axis : axis + 1] == (length + 1,) else x
-
-    return {keys: jax.tree.map(shortened, value) for keys, value in aside.items()}
-
-
-def missing_end(given: Record, lead: tuple[int, ...], axis: int) -> Record:
-    """The `done` of a whole episode, unless its own flags say when it ends."""
-    if "done" in given or given.keys() >= {"terminated", "truncated"}:
-        return {}
-    done = np.zeros(lead, bool)
-    np.moveaxis(done, axis, 0)[-1:] = True
-    for name in given.keys() & set(FLAGS):
-        flag = given[name]
-        done = (jnp if isinstance(flag, jax.core.Tracer) else np).logical_or(done, flag)
-    return {"done": done}
-
-
-def cut(tree: PyTree, axis: int, start: int, stop: int | None) -> PyTree:
-    index = (*[slice(None)] * axis, slice(start, stop))
-    return jax.tree.map(lambda x: x[index] if np.ndim(x) > axis else x, tree)
 
 
 def _set_aside(value: Any, space: Space | None) -> tuple[Any, Aside]:

@@ -18,9 +18,9 @@ from jaxwrap.core.transform import Transform
 from jaxwrap.core.tunable import fitted_values
 from jaxwrap.pipeline.cache import BoundedCache
 from jaxwrap.pipeline.pipeline import Pipeline
-from jaxwrap.run import lengths, recordings
+from jaxwrap.run import lengths, recordings, timeline
 from jaxwrap.run.lookahead import through_stages
-from jaxwrap.run.offline import Stages, stages_of, without_env
+from jaxwrap.run.offline import Stages, require_raw_spec, stages_of, without_env
 from jaxwrap.run.records import Reading, Untouched, recorded_spaces
 from jaxwrap.run.trajectory import Trajectory
 from jaxwrap.run.transitions import Record
@@ -71,6 +71,7 @@ def apply(
     with blame("apply"):
         if actions not in (None, "env", "agent"):
             raise ValueError(f'actions says whose they are, "env" or "agent"; got {actions!r}')
+        require_raw_spec(transform, spec)
         stages = transform if isinstance(transform, Pipeline) else tuple(stages_of(transform))
         settings = statistics, fitted_values(tunables_of(stages_of(stages)), tuned)
         job = _Job(stages, spec, settings, key, Reading(time_axis, actions), {})
@@ -97,14 +98,29 @@ def _applied(job: _Job, data: Any) -> Any:
             with blame(f"episode {index}"):
                 episodes.append(_trajectory(job._replace(key=key), episode, is_episode=True))
         return episodes
+    if job.reading.actions and not isinstance(data, TimeStep):
+        raise ValueError(
+            "bare data is taken for observations, but actions= was given; pass "
+            "jw.Trajectory(observation=..., action=...), or a list of those"
+        )
     job = job._replace(reading=Reading())
     if not isinstance(data, TimeStep):
-        return _run(job, {"next_observation": data})["next_observation"]
+        return _step(job, {}, data)["observation"]
     given = {name: getattr(data, name) for name in ("reward", "terminated", "truncated", "info")}
-    results = _run(job, given | {"next_observation": data.observation})
+    results = _step(job, given, data.observation)
     if data.final is not None:
-        results["final"] = _run(job, given | {"next_observation": data.final})["next_observation"]
-    return data.replace(observation=results.pop("next_observation"), **results)
+        results["final"] = _step(job, given, data.final)["observation"]
+    return data.replace(**results)
+
+
+def _step(job: _Job, given: Record, observation: Any) -> Record:
+    """A step's observation is the `next_observation` of a transition, unknown to the caller."""
+    try:
+        results = _run(job, given | {"next_observation": observation})
+    except ValueError as error:
+        error.args = (str(error).replace("next_observation", "observation"),)
+        raise
+    return {name.removeprefix("next_"): x for name, x in results.items()}
 
 
 def _trajectory(job: _Job, data: Trajectory, is_episode: bool) -> Trajectory:
@@ -118,20 +134,22 @@ def _run(job: _Job, given: Record, is_episode: bool = False) -> Record:
     found = {name: recordings.as_arrays(spaces.get(name), x, name) for name, x in given.items()}
     given = {name: arrays for name, (arrays, _) in found.items()}
     recordings.require_numbers(given)
-    lead = recordings.leading_shape(spaces, given)
-    given, axis = recordings.without_columns(spaces, given, len(lead)), job.reading.time_axis or 0
+    if job.reading.actions == "env" and "action" in given:
+        recordings.require_categories(job.spec.action, given["action"])
+    lead = timeline.leading_shape(spaces, given)
+    given, axis = timeline.without_columns(spaces, given, len(lead)), job.reading.time_axis or 0
     if lead and not -len(lead) <= axis < len(lead):
         raise ValueError(f"there is no time_axis={axis} among the data's leading dimensions {lead}")
 
-    ends, has_last = {}, False
+    given, ends, has_last = timeline.with_every_end(given), {}, False
     if lead and job.reading.time_axis is not None:
-        given, has_last = recordings.aligned(given, axis % len(lead))
-        lead = recordings.leading_shape(spaces, given)
-        ends = recordings.missing_end(given, lead, axis) if is_episode or has_last else {}
+        given, has_last = timeline.aligned(given, axis % len(lead))
+        lead = timeline.leading_shape(spaces, given)
+        ends = timeline.missing_end(given, lead, axis) if is_episode or has_last else {}
     results = _compiled(job, given | ends, lead)
     for name, (_, aside) in found.items():
         if has_last:
-            aside = recordings.without_last(aside, axis % len(lead), lead[axis])
+            aside = timeline.without_last(aside, axis % len(lead), lead[axis])
         results[name] = recordings.put_back(results[name], aside, name)
     return {name: x for name, x in results.items() if name not in ends}
 

@@ -93,6 +93,8 @@ def _sliceable(leaf: Any) -> Any:
     """An array with samples first. One that is on disk stays there."""
     if isinstance(leaf, jax.core.Tracer):
         raise ValueError("it runs on the host, so call it outside jit")
+    if np.ma.is_masked(leaf):
+        raise ValueError("masked values would be counted; pass a list of the valid parts")
     is_stored = isinstance(getattr(leaf, "dtype", None), np.dtype) and leaf.shape
     return leaf if is_stored and not isinstance(leaf, jax.Array) else np.atleast_1d(leaf)
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxwrap._compiler.pinned import Pinned
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core.env import Action, Env, Params, State, TimeStep
+from jaxwrap.core.errors import Privileged
 from jaxwrap.core.model import fitted_model, has_model
 from jaxwrap.core.settled import strong
 from jaxwrap.core.stage import Settings, Stage, StageContext, require_new_games, require_single
@@ -66,7 +67,7 @@ class _Randomize(CallableStage):
 
     def without_env(self, context: StageContext) -> None:
         if self.into and self.into[0] == "observation":
-            raise NotImplementedError  # the agent needs what only the simulator knows
+            raise Privileged(self.into[1:])
 
     def given(self, settings: Settings) -> Stage:
         return self.with_fields(same_draw=True) if settings.same_draw else self
@@ -89,6 +90,8 @@ class _Draw:
         self.changes = None
         if has_model(env):
             self.changes = ModelChanges(lambda *args: self.params_in(checked(*args)), defaults)
+            if env.check_model_changes:
+                env.check_model_changes(self.changes.made)
 
         def draw(key: chex.PRNGKey, params: Params) -> Any:
             result = checked(key, self._given(defaults, params))

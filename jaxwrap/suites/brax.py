@@ -18,7 +18,8 @@ from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.spaces import Box, infer
 from jaxwrap.suites.common import require, require_known, require_raw
 from jaxwrap.suites.drawing import no_renderer
-from jaxwrap.suites.physics import changed_model, with_model
+from jaxwrap.suites.model_use import ModelUse
+from jaxwrap.suites.physics import changed_fields, changed_model, movable, with_model
 
 if TYPE_CHECKING:
     import brax.envs
@@ -63,8 +64,12 @@ class Brax(Env):
         self.episode_length = options.whole("episode_length", episode_length)
         self.action_repeat = options.whole("action_repeat", action_repeat)
         if (own := vars(env.unwrapped).get(self.model_attribute)) is not None:
-            self.default_params = params = changed_model(own, params)
             self.model_type = type(own)
+            self.check_model_changes = self.use = ModelUse(env, self.model_attribute)
+            model = changed_model(own, params)
+            if params is not None:
+                self.use(changed_fields(own, model))
+            self.default_params = params = movable(model)
         observation = jax.eval_shape(self._under(params).reset, abstract_key()).obs
         # MJX stores the action in its state, so it must be 64 bits wide when the state is.
         action = Box(-1, 1, (env.action_size,), float)
@@ -119,7 +124,10 @@ class Brax(Env):
                 f"this env has no params, since it keeps no model in {self.model_attribute!r}; "
                 "give its options as keywords to jw.make"
             )
-        return with_model(self.env, self.model_attribute, fitted_model(self.default_params, params))
+        model = fitted_model(self.default_params, params)
+        if changed_fields(self.default_params, model):
+            self.use.require_reached()
+        return with_model(self.env, self.model_attribute, model)
 
     def _repeat(self, env: Any, state: State, action: Action) -> State:
         """As in Brax's `EpisodeWrapper`: rewards add up, and the rest is the last step's."""

@@ -24,7 +24,10 @@ def jaxmarl_renderer(env: Any, suite: ModuleType) -> Callable[..., np.ndarray] |
         # The coin game's calls a method that matplotlib has removed.
         suite.InTheGrid | suite.InTheGrid_2p | suite.InTheMatrix: _by_itself,
     }
-    return next((draw for kind, draw in known.items() if isinstance(env, kind)), None)
+    for kind, draw in known.items():
+        if isinstance(env, kind):
+            return draw
+    return None
 
 
 def _by_itself(env: Any, state: State) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxwrap.core.env import Params
-from jaxwrap.core.model import fitted_model
+from jaxwrap.core.model import fields_of, fitted_model
 from jaxwrap.core.wrapper import shallow_copy
 from jaxwrap.suites.common import require_known
 
@@ -20,11 +20,21 @@ def changed_model(own: Params, params: Params) -> Params:
         for path in params:
             require_known(path, _paths(own))
         params = own.tree_replace(params)
-    return jax.tree.map(_movable, own if params is None else fitted_model(own, params))
+    return own if params is None else fitted_model(own, params)
 
 
-def _movable(x: Any) -> Any:
+def changed_fields(own: Params, model: Params) -> list[str]:
+    """The paths of the arrays that are not the very ones of `own`."""
+    usual = fields_of(own)
+    return [name for name, x in fields_of(model).items() if x is not usual.get(name)]
+
+
+def movable(model: Params) -> Params:
     """MJX ties its arrays to one device, and as params they could then not go to a mesh."""
+    return jax.tree.map(_uncommitted, model)
+
+
+def _uncommitted(x: Any) -> Any:
     if isinstance(x, jax.core.Tracer) or not (isinstance(x, jax.Array) and x.committed):
         return x
     with jax.core.eval_context():

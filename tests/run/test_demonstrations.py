@@ -153,3 +153,38 @@ def test_padding_changes_no_result():
     stages, data = (jw.add_noise(1), *STAGES), episode(6).replace(done=np.zeros(6, bool))
     run = lambda data: jw.apply(stages, SPEC, data, actions="env", key=KEY)  # noqa: E731
     assert_same(run(data), jax.jit(run)(data), 1e-6)
+
+
+@pytest.mark.parametrize("call", [lambda fn: fn, jax.jit])
+def test_a_timeout_beside_done_ends_an_episode(call):
+    steps = np.arange(4)
+    data = jw.Trajectory(action=steps / 2, done=steps == 3, truncated=steps == 1)
+    chunks = call(lambda data: jw.apply(jw.chunk_action(2), SPEC, data, actions="env"))(data)
+    assert chunks.action.tolist() == [[0, 0.5], [0.5, 0.5], [1, 1.5], [1.5, 1.5]]
+    assert chunks.done.tolist() == [False, True, False, True]
+
+
+def test_bare_actions_are_not_taken_for_observations():
+    with pytest.raises(ValueError, match=r"taken for observations.*jw\.Trajectory"):
+        jw.apply(jw.rescale_action(), SPEC, np.ones(2), actions="env")
+    with pytest.raises(ValueError, match="apply: 'observation': expected the fields"):
+        jw.apply([], SPEC.replace(observation={"x": jw.Box()}), {"y": np.ones(2)})
+
+
+def test_an_action_that_is_no_category_is_refused():
+    spec = SPEC.replace(action={"arm": jw.Box(), "grip": jw.Discrete(2)})
+    data = jw.Trajectory(action={"arm": [0.0, 0.0], "grip": [1, -1]})
+    with pytest.raises(ValueError, match="'action/grip' holds -1"):
+        jw.apply(jw.flatten_action(), spec, data, actions="env")
+
+
+def test_clock_times_are_not_rounded_to_one_value():
+    times, stage = 1.7e9 + np.arange(50) / 50 + 9, jw.standardize_observation(1.7e9, 1)
+    with pytest.raises(ValueError, match="tell its values apart"):
+        jw.apply(stage, SPEC, times)
+    assert jw.apply(jw.scale_observation(1e9), SPEC, np.array([1e9 + 9, 2e9])).tolist() == [1, 2]
+
+
+def test_masked_values_are_not_summarised():
+    with pytest.raises(ValueError, match="masked values"):
+        jw.summarize(np.ma.masked_array([1.0, 1e6], [False, True]))

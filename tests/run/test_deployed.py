@@ -118,3 +118,57 @@ def test_stages_with_no_env_have_the_pipelines_table():
     assert str(jw.describe(STAGES)).splitlines() == list(map(repr, STAGES))
     assert str(jw.describe(jw.deployed(jw.add_noise(1)))) == "deployed(add_noise(1))"
     assert "grayscale()" in jw.describe(STAGES[0])._repr_html_()
+
+
+def shown(key, params):
+    return params, jax.random.uniform(key, (2,))
+
+
+@jw.register
+def shown_within(spread):
+    return jw.randomize(lambda key, params: (params, spread * jnp.ones(2)), "observation/physics")
+
+
+@pytest.mark.parametrize(
+    ("draw", "last"),
+    [
+        (jw.randomize(shown, "observation/physics"), jw.frame_stack(2)),
+        (shown_within(jw.tunable("spread", 1.0)), jw.chunk_action(2)),
+    ],
+)
+def test_what_only_the_simulator_knows_is_left_out(draw, last):
+    raw = jw.make("Pendulum-v1")
+    env = jw.pipe(
+        raw,
+        *(draw, jw.copy_field("observation", "sensors"), jw.last_action()),
+        jw.flatten_observation(fields=["sensors", "last_action"], into="state"),
+        *(jw.flatten_observation(fields=["observation", "physics"], into="critic"), last),
+    )
+    _, seen = jw.deployed(env).obs_fn(raw.spec, KEY, None, raw.reset(KEY)[1])
+    assert_same(seen.observation, {"state": env.reset(KEY)[1].observation["state"]})
+    with pytest.raises(ValueError, match="only the simulator knows"):
+        jw.as_transform(env)
+
+
+@pytest.mark.parametrize(
+    ("stage", "part"),
+    [(jw.flatten_observation(), "whole observation"), (jw.relative_action("physics"), "action")],
+)
+def test_an_actor_that_needs_the_simulator_is_refused(stage, part):
+    env = jw.pipe(ARM, jw.select("goal"), jw.randomize(shown, "observation/physics"), stage)
+    with pytest.raises(ValueError, match=f"'physics', and the {part} is made from it"):
+        jw.deployed(env)
+
+
+def test_the_agents_spec_is_not_taken_for_the_envs():
+    env = jw.pipe(jw.make("Pendulum-v1"), jw.rescale_action())
+    for convert in jw.deployed, jw.as_transform:
+        with pytest.raises(ValueError, match="spec is the agent's"):
+            convert(env).act_fn(env.spec, KEY, None, [1.0])
+    with pytest.raises(ValueError, match="spec is the agent's"):
+        jw.apply(env, env.spec, jw.Trajectory(action=[[1.0]]), actions="env")
+
+
+def test_stages_inside_a_wrapper_made_by_hand_are_not_dropped():
+    with pytest.raises(ValueError, match=r"scale_action\(2\) is inside Wrapper"):
+        jw.deployed(jw.pipe(jw.Wrapper(jw.pipe(ARM, jw.scale_action(2))), jw.last_action()))

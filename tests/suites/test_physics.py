@@ -1,5 +1,6 @@
 """Brax's and Playground's params are the physics model."""
 
+import copy
 import functools
 
 import jax
@@ -222,3 +223,32 @@ def test_a_randomiser_written_for_the_suites_can_be_reused(probe, key):
 def test_an_unknown_field_is_refused(own):
     with pytest.raises(ValueError, match=r"did you mean link\.inertia\.mass"):
         jw.from_brax(own, params={"link.inertia.masses": [1, 2]})
+
+
+@pytest.mark.parametrize("method", ["pipeline_step", "pipeline_init"])
+def test_an_env_that_would_keep_its_old_model_is_refused(own, key, method):
+    stale = copy.copy(own)
+    setattr(stale, method, jax.jit(getattr(own, method)))
+    env, message = jw.from_brax(stale), r"does not use the model.*self\.sys"
+    jax.eval_shape(env.reset, key)
+    with pytest.raises(ValueError, match=message):
+        env.reset(key, heavier(key, own.sys))
+    with pytest.raises(ValueError, match=message):
+        jw.pipe(env, jw.randomize(heavier))
+
+
+def test_an_env_that_steps_another_is_refused(own):
+    outer = Probe(own.sys)
+    outer.step = Probe(own.sys).step
+    with pytest.raises(ValueError, match=r"Probe\.step does not use the model"):
+        jw.from_brax(outer, params={"gravity": [0, 0, -1]})
+
+
+def test_a_change_that_nothing_reads_is_refused(own, probe):
+    def draw(key, model):
+        return model.replace(body_mass=2 * model.body_mass, gravity=2 * model.gravity)
+
+    with pytest.raises(ValueError, match=r"'body_mass'; change 'link\.inertia\.mass'"):
+        jw.pipe(probe, jw.randomize(draw))
+    with pytest.raises(ValueError, match=r"never reads the model's \['init_q'\]"):
+        jw.from_brax(Probe(own.sys), params={"init_q": [1, 0]})
