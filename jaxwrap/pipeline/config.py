@@ -2,36 +2,21 @@
 
 import difflib
 import inspect
-import math
-import re
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxwrap.core.env import Env
 from jaxwrap.core.errors import blame
 from jaxwrap.core.options import Count, Latency
 from jaxwrap.core.recipe import HasRecipe
 from jaxwrap.core.stage import Stage
-from jaxwrap.core.tunable import Tunable, tunable
+from jaxwrap.pipeline.encoding import UNREGISTERED, decode, encode
 from jaxwrap.pipeline.pipe import StageLike, lifted, pipe
-from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import FACTORIES
-from jaxwrap.spaces.sampling import is_key
 
 VERSION = 1
-
-# What YAML leaves as a string though a number was meant, and flags that were typed in quotes.
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)[eE][-+]?\d+|inf)")
-_FLAGS = {"true": True, "false": False}
-
-_UNREGISTERED = (
-    "a config holds no code; make this in a function that takes plain arguments, "
-    "and decorate that with @jw.register"
-)
 
 
 def to_config(subject: Env | StageLike | Sequence[StageLike]) -> dict[str, Any]:
@@ -92,7 +77,7 @@ def from_config(config: Mapping[str, Any], env: Env | None = None) -> Any:
 def _call(product: HasRecipe, title: str) -> dict[str, Any]:
     with blame(title):
         if (recipe := product.recipe) is None:
-            raise ValueError(_UNREGISTERED)
+            raise ValueError(UNREGISTERED)
         if isinstance(product, Stage) and product.is_altered:
             raise ValueError(
                 "its factory has no way to say that it is frozen, tuned or deployed; save the "
@@ -106,7 +91,9 @@ def _call(product: HasRecipe, title: str) -> dict[str, Any]:
         arguments = recipe.factory.saved_as(recipe.given()).items()
         return {
             "name": recipe.name,
-            "args": {k: _encode(v) for k, v in arguments if not isinstance(v, jax.sharding.Mesh)},
+            "args": {
+                k: encode(v, _call) for k, v in arguments if not isinstance(v, jax.sharding.Mesh)
+            },
         }
 
 
@@ -134,10 +121,10 @@ def _build(call: Any) -> Any:
 
 def _argument(parameter: inspect.Parameter | None, value: Any) -> Any:
     if parameter is None:
-        return _decode(value)
+        return decode(value, _build)
     if isinstance(value, str) and (parameter.annotation is str or type(parameter.default) is str):
         return value
-    value = _decode(value)
+    value = decode(value, _build)
     is_count = (
         parameter.annotation in (int, Count, Latency)
         and isinstance(value, float)
@@ -162,67 +149,3 @@ def _take_positional(signature: inspect.Signature, arguments: dict[str, Any]) ->
 def _require_keys(value: Any, what: str, allowed: set[str]) -> None:
     if not isinstance(value, Mapping) or set(value) - allowed:
         raise ValueError(f"{what} is a dict with the keys {sorted(allowed)}, got {value!r}")
-
-
-def _encode(value: Any) -> Any:
-    """JSON for an argument. What JSON lacks becomes a dict with one `__tag__` key."""
-    if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
-        return {"__array__": [_encode(value.tolist()), value.dtype.name]}
-    if isinstance(value, HasRecipe):
-        if isinstance(value, Pipeline) and value.stages:
-            raise ValueError(f"cannot save a pipeline with stages as an argument: {_UNREGISTERED}")
-        return {"__call__": _call(value, repr(value))}
-    if isinstance(value, Tunable):
-        return {"__tunable__": _encode(value.arguments())}
-    kind = type(value)  # exactly, since an enum or a named tuple would come back as its base
-    if kind is float and not math.isfinite(value):
-        return {"__float__": str(value)}
-    if kind is str and _meant(value) is not value:
-        return {"__str__": value}
-    if value is None or kind in (bool, int, float, str):
-        return value
-    if kind is list:
-        return list(map(_encode, value))
-    if kind is tuple:
-        return {"__tuple__": list(map(_encode, value))}
-    if kind is slice:
-        return {"__slice__": [value.start, value.stop, value.step]}
-    if value is Ellipsis:
-        return {"__ellipsis__": []}
-    if kind in (dict, OrderedDict):
-        if all(type(key) is str and key not in _TAGS for key in value):
-            return {key: _encode(item) for key, item in value.items()}
-        return {"__dict__": [_encode(list(item)) for item in value.items()]}
-    raise ValueError(
-        f"cannot save the {kind.__name__} given as an argument, since it would not come back; "
-        + _UNREGISTERED
-    )
-
-
-def _decode(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        if len(value) == 1 and (tag := next(iter(value))) in _TAGS:
-            return _TAGS[tag](value[tag])
-        return {key: _decode(item) for key, item in value.items()}
-    if isinstance(value, str):
-        return _meant(value)
-    if isinstance(value, Sequence) and not isinstance(value, tuple):
-        return list(map(_decode, value))
-    return value
-
-
-def _meant(text: str) -> Any:
-    return float(text) if _NUMBER.fullmatch(text) else _FLAGS.get(text.lower(), text)
-
-
-_TAGS: dict[str, Callable[[Any], Any]] = {
-    "__float__": float,
-    "__str__": str,
-    "__array__": lambda parts: np.array(*_decode(parts)),
-    "__tuple__": lambda items: tuple(_decode(items)),
-    "__slice__": lambda parts: slice(*parts),
-    "__ellipsis__": lambda _: Ellipsis,
-    "__call__": _build,
-    "__tunable__": lambda arguments: tunable(**_decode(arguments)),
-    "__dict__": lambda items: dict(_decode(items)),
-}

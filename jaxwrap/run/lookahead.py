@@ -11,7 +11,8 @@ import numpy as np
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import Chunk, Stage
 from jaxwrap.core.transform import Transform
-from jaxwrap.run.records import Cast, Reading, Untouched, transform_records
+from jaxwrap.run.reading import Reading
+from jaxwrap.run.records import Cast, Untouched, transform_records
 from jaxwrap.run.transitions import Record, over
 from jaxwrap.run.whole_chunks import links_of, split_at_chunk
 from jaxwrap.spaces import infer

@@ -78,9 +78,9 @@ def deployed(
         for index, part in enumerate(parts)
         if isinstance(part, StandIn)
     ]
-    return _for_raw_spec(
-        env, _joined(parts + [keeping(set.intersection(*known))] if known else parts)
-    )
+    if known:
+        parts.append(keeping(set.intersection(*known)))
+    return _for_raw_spec(env, _joined(parts))
 
 
 def require_raw_spec(stages: Stages, spec: Spec) -> None:

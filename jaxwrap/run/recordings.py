@@ -118,8 +118,8 @@ def _require_resolved(path: str, value: np.ndarray) -> None:
         error, spread = np.abs(value - value.astype(np.float32)).max(0), np.ptp(value, axis=0)
         if np.any((error > 1) & (spread > 0) & (error > spread / 100)):
             raise ValueError(
-                f"{path!r} is too large for the float32 that a stage reads it as to tell its values "
-                "apart; subtract its start first, or leave it out of that stage's fields="
+                f"{path!r} is too large for the float32 that a stage reads it as to tell its "
+                "values apart; subtract its start first, or leave it out of that stage's fields="
             )
 
 

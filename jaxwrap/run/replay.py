@@ -21,7 +21,8 @@ from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.run import lengths, recordings, timeline
 from jaxwrap.run.lookahead import through_stages
 from jaxwrap.run.offline import Stages, require_raw_spec, stages_of, without_env
-from jaxwrap.run.records import Reading, Untouched, recorded_spaces
+from jaxwrap.run.reading import Reading
+from jaxwrap.run.records import Untouched, recorded_spaces
 from jaxwrap.run.trajectory import Trajectory
 from jaxwrap.run.transitions import Record
 from jaxwrap.spaces import Space
