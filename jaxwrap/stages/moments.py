@@ -72,6 +72,18 @@ class Moments(struct.PyTreeNode):
         return jax.lax.rsqrt(jnp.maximum(self.variance, 0) + epsilon)
 
 
+@jax.custom_jvp
+def scaled(x: jax.Array, scale: jax.Array) -> jax.Array:
+    """`x * scale`. An `x` that is not finite stays out of the gradient of the shared scale."""
+    return x * scale
+
+
+scaled.defjvps(
+    lambda tangent, result, x, scale: tangent * scale,
+    lambda tangent, result, x, scale: tangent * jnp.where(jnp.isfinite(x), x, 0),
+)
+
+
 def update_together(parts: Sequence[Moments], batches: Sequence[jax.Array]) -> list[Moments]:
     """Each part's `update`, with one reduction for all."""
     if len(parts) == 1:

@@ -28,7 +28,7 @@ from jaxwrap.spaces import Box
 from jaxwrap.spaces.bounds import float_for
 from jaxwrap.spaces.fields import NUMBERS, Field, Fields, resolve
 from jaxwrap.stages.base import CallableStage
-from jaxwrap.stages.moments import Moments
+from jaxwrap.stages.moments import Moments, scaled
 from jaxwrap.stages.normalized import Normalized, Tracked
 from jaxwrap.stages.pooling import Pool
 from jaxwrap.transforms.leafwise import update_spaces, update_values
@@ -176,7 +176,7 @@ class _Normalizer(CallableStage):
             mean, scale = map(pool.spread, (field.option.mean, field.option.scale(_EPSILON)))
             with jax.numpy_rank_promotion("allow"):
                 centred = raw - mean if self.gamma is None else raw
-                x = centred * scale
+                x = scaled(centred, jnp.broadcast_to(scale, centred.shape))
                 x = x if self.clip is None else jnp.clip(x, -self.clip, self.clip).astype(x.dtype)
                 return pool.unpadded(x if field.mask is None else jnp.where(field.mask, x, raw))
 

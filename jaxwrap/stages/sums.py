@@ -1,5 +1,6 @@
 """The count, sum and sum of squares of a batch's deviations, in one pass."""
 
+import functools
 import math
 import operator
 from typing import NamedTuple
@@ -20,6 +21,7 @@ class Sums(NamedTuple):
     second: jax.Array
 
 
+@jax.custom_jvp
 def sums(batch: jax.Array, centre: jax.Array, counts: jax.Array | None) -> Sums:
     """Of the elements that count and are finite. A CPU first tries without screening them."""
 
@@ -34,6 +36,12 @@ def sums(batch: jax.Array, centre: jax.Array, counts: jax.Array | None) -> Sums:
     if counts is not None:
         return screened()
     return jax.lax.platform_dependent(cpu=screened_if_need_be, default=screened)
+
+
+@sums.defjvp
+def _sums_jvp(primals: tuple, tangents: tuple) -> tuple[Sums, Sums]:
+    """A NaN in the first try would reach every gradient, though that try is thrown away."""
+    return jax.jvp(functools.partial(_screened, counts=primals[2]), primals[:2], tangents[:2])
 
 
 def _screened(batch: jax.Array, centre: jax.Array, counts: jax.Array | None) -> Sums:

@@ -36,9 +36,10 @@ class Slot:
             )
         array[...] = value
         if self._is_exact and value.dtype != array.dtype and (array != value).any():
+            is_wide = value.dtype.kind in "iu" and array.dtype.itemsize == 4
             raise ValueError(
                 f"the simulator's {self.name!r} is {summary(value[array != value])}, which does "
-                f"not fit {array.dtype} (64 bits need x64); {self.remedy}"
+                f"not fit {array.dtype}{' (64 bits need x64)' * is_wide}; {self.remedy}"
             )
 
 

@@ -10,13 +10,12 @@ from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.suites.common import require
 from jaxwrap.suites.simulators.env import MOST_HEAVY_ENVS, simulated
 from jaxwrap.suites.simulators.infos import Entries
-from jaxwrap.suites.simulators.source import Outcome, Start
+from jaxwrap.suites.simulators.source import FOR_LIVES, Outcome, Start
 from jaxwrap.suites.simulators.vector import ResetByMask, ResetInTheStep
 
-_LIVES = "add jw.episodic_life(), which goes on with the game and keeps its totals"
 _TAKEN = {
-    "episodic_life": _LIVES,
-    "life_loss_info": _LIVES,
+    "episodic_life": FOR_LIVES,
+    "life_loss_info": FOR_LIVES,
     "batch_size": "every env steps at once, so leave it out",
     "autoreset_mode": "the result is the same in every mode, so leave it out",
 }
@@ -75,7 +74,7 @@ class AtariInTheStep(AtariByMask, ResetInTheStep):
         before = {name: array for (name,), array in self._before.items()}
         frame = info["frame_number"] - info["episode_frame_number"]
         if (terminated & (frame < before["frame_number"])).any():
-            raise ValueError(f"life_loss_info ends an episode with no reset; {_LIVES}")
+            raise ValueError(f"life_loss_info ends an episode with no reset; {FOR_LIVES}")
         return {
             ("env_id",): info["env_id"],
             ("lives",): np.where(terminated, 0, before["lives"]),

@@ -12,7 +12,7 @@ from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.suites.common import refuse_params, require, require_known
 from jaxwrap.suites.simulators.env import MOST_ENVS, simulated
 from jaxwrap.suites.simulators.infos import entries_of
-from jaxwrap.suites.simulators.source import Outcome, Source, Start
+from jaxwrap.suites.simulators.source import FOR_LIVES, Outcome, Source, Start
 
 
 def make(
@@ -36,7 +36,10 @@ class Pool(Source):
             raise ValueError("every env steps at once, so leave batch_size out")
         if env.config["max_num_players"] > 1:
             raise ValueError("a pool of several players has no fixed shape; set max_num_players=1")
-        self.max_steps = env.config["max_episode_steps"]
+        if env.config.get("episodic_life"):  # a reset of one env would start a new game
+            raise ValueError(f"episodic_life cannot be set; {FOR_LIVES}")
+        limit = env.config["max_episode_steps"]
+        self.max_steps = None if limit == np.iinfo(np.int32).max else limit
 
     def reset(self, seed: int) -> Start:
         # A pool takes its seed only when it is made.

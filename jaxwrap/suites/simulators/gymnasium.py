@@ -68,8 +68,9 @@ def make(
     except ValueError:
         env.close()
         raise
-    limit = kwargs.get("max_episode_steps") or env.spec.max_episode_steps
-    source.max_steps = None if limit == -1 else limit
+    if not kwargs.get("wrappers"):  # which may have a limit of their own
+        limit = kwargs.get("max_episode_steps") or env.spec.max_episode_steps
+        source.max_steps = None if limit == -1 else limit
     return simulated(source, info)
 
 

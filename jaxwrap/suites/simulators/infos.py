@@ -1,5 +1,6 @@
 """The numbers in a vector env's info."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -11,6 +12,23 @@ from jaxwrap.spaces import Box, Leaf
 Path: TypeAlias = tuple[str, ...]
 Entries: TypeAlias = dict[Path, np.ndarray]
 """Arrays with a row for each env, which is zero if that env reported nothing."""
+
+
+def add_exactly(env: Any, batch: dict, own: dict, index: int) -> dict:
+    """A vector env's `_add_info`, which by itself loses values in two ways.
+
+    It casts an entry to the type of the first env's, so 0.5 after a 0 becomes 0. And it keeps a
+    last observation without copying it, for the reset to write over.
+    """
+    for name, value in own.items():
+        held = batch.get(name)
+        if isinstance(held, np.ndarray) and held.dtype.kind in "biu":
+            dtype = np.asarray(value).dtype
+            if dtype != held.dtype and dtype.kind in "iuf":
+                batch[name] = held.astype(np.promote_types(held.dtype, dtype))
+    if "final_obs" in own:
+        own = own | {"final_obs": copy.deepcopy(own["final_obs"])}
+    return env.__class__._add_info(env, batch, own, index)
 
 
 def entries_of(info: Mapping, num_envs: int, path: Path = ()) -> Entries:

@@ -11,6 +11,8 @@ Start: TypeAlias = tuple[Any, Entries]
 Outcome: TypeAlias = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Entries]
 """Observations, rewards, both flags and info, all of the episodes that the actions were in."""
 
+FOR_LIVES = "add jw.episodic_life(), which goes on with the game and keeps its totals"
+
 
 class Source:
     """A Gymnasium vector env. What it returns need last only until it is called again."""

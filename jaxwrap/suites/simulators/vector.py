@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import queue
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxwrap.suites.common import require
-from jaxwrap.suites.simulators.infos import Entries, entries_of, where_ended
+from jaxwrap.suites.simulators.infos import Entries, add_exactly, entries_of, where_ended
 from jaxwrap.suites.simulators.source import Outcome, Source, Start
 
 _SECONDS_FOR_AN_ERROR = 10
@@ -25,6 +26,8 @@ class ResetByMask(Source):
         self._has_workers = isinstance(env.unwrapped, vector.AsyncVectorEnv)
         self._honours_masks = self._has_workers or isinstance(env.unwrapped, vector.SyncVectorEnv)
         self._shown: Any = None
+        if self._honours_masks:
+            env.unwrapped._add_info = functools.partial(add_exactly, weakref.proxy(env.unwrapped))
         if self._has_workers:
             # Gymnasium waits for ever for an exception that its worker could not pickle.
             errors = env.unwrapped.error_queue
