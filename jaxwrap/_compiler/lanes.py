@@ -17,6 +17,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxwrap._compiler import hints, kernel, tracing
 from jaxwrap._compiler.gather import Arrays, update_flagged
+from jaxwrap._compiler.varying import vary_together
 
 Tree = TypeVar("Tree")
 
@@ -127,7 +128,7 @@ class _Branch(NamedTuple):
             return self.select(flag, inputs, old)
         if jax.export.is_symbolic_dim(flag.size):  # the size of a chunk depends on it
             return self.select(flag, inputs, old)
-        old = _vary_together(old, [flag, *inputs])
+        old = vary_together(old, [flag, *inputs])
         if not self.levels:
             return jax.lax.cond(flag, self.select, lambda *args: args[2], flag, inputs, old)
         on_cpu, elsewhere = self._strategy(flag.size, True), self._strategy(flag.size, False)
@@ -153,14 +154,3 @@ class _Branch(NamedTuple):
 def _suits_one_kernel(jaxpr: Jaxpr) -> bool:
     on_one_device = jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
     return hints.are_on() and on_one_device and kernel.can_hold(jaxpr)
-
-
-def _vary_together(leaves: Arrays, others: Arrays) -> Arrays:
-    """Inside `shard_map`, a loop's carry must already vary over every axis that its result does."""
-
-    def varying(x: Any) -> frozenset:
-        return jax.typeof(x).manual_axis_type.varying
-
-    axes = frozenset().union(*map(varying, others))
-    missing = [tuple(axes - varying(x)) for x in leaves]
-    return [jax.lax.pcast(x, m, to="varying") if m else x for x, m in zip(leaves, missing)]

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -27,6 +27,25 @@ class ValuesChanged(ValueError):
 _SETTINGS: list[Any] = [jax.enable_x64, jax.threefry_partitionable, jax.default_matmul_precision]
 
 
+class _Surroundings(NamedTuple):
+    """What a trace takes from the `with` blocks around it."""
+
+    mesh: jax.sharding.AbstractMesh
+    settings: tuple
+
+    @classmethod
+    def now(cls) -> Self:
+        return cls(jax.sharding.get_abstract_mesh(), tuple(each.value for each in _SETTINGS))
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with contextlib.ExitStack() as context:
+            for setting, value in zip(_SETTINGS, self.settings):
+                context.enter_context(setting(value))
+            context.enter_context(jax.sharding.use_abstract_mesh(self.mesh))
+            yield
+
+
 class Rebuildable:
     """Something that was built from a user's code, and the check that it would be built alike."""
 
@@ -34,9 +53,10 @@ class Rebuildable:
         self._name, self._structure, self._again = name, functools.cache(structure), again
         # What was built inside a trace holds that trace's values, which cannot be compared.
         self._can_tell = type(enclosing_traces()[0]).__name__ == "EvalTrace"
+        self._surroundings = _Surroundings.now()
 
     def require_unchanged(self) -> None:
-        with jax.core.eval_context():
+        with jax.core.eval_context(), self._surroundings.restored():
             if self._can_tell and self._again() != self._structure():
                 raise ValuesChanged(self._name)
 
@@ -46,8 +66,7 @@ class _Signature(NamedTuple):
 
     containers: Any
     types: tuple
-    mesh: jax.sharding.AbstractMesh
-    settings: tuple
+    surroundings: _Surroundings
 
 
 class Pinned:
@@ -85,22 +104,14 @@ class Pinned:
             jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type, sharding=x.sharding)
             for x in sealed.types
         ]
-        with contextlib.ExitStack() as context:
-            for setting, value in zip(_SETTINGS, sealed.settings):
-                context.enter_context(setting(value))
-            context.enter_context(jax.sharding.use_abstract_mesh(sealed.mesh))
+        with sealed.surroundings.restored():
             traced, _ = self._trace(jax.tree.unflatten(sealed.containers, inputs))
         if structure(traced) != self.structure():
             raise ValuesChanged(self._name)
 
     def _replay(self, *args: Any) -> Any:
         leaves, containers = jax.tree.flatten(args)
-        signature = _Signature(
-            containers,
-            tuple(map(jax.typeof, leaves)),
-            jax.sharding.get_abstract_mesh(),
-            tuple(setting.value for setting in _SETTINGS),
-        )
+        signature = _Signature(containers, tuple(map(jax.typeof, leaves)), _Surroundings.now())
         if signature not in self._traces:
             self.require_unchanged()
             self._traces[signature] = self._trace(args)

@@ -15,6 +15,7 @@ from jaxwrap.core.stage import Settings, Stage
 from jaxwrap.core.transform import Transform
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
+from jaxwrap.pipeline.sharding import on_automatic_axes
 from jaxwrap.spaces import sample
 from jaxwrap.spaces.values import pair_up
 from jaxwrap.stages.vectorize import vectorize
@@ -149,7 +150,7 @@ def _play(env: Pipeline, num_steps: int, statistics: Mapping | None) -> dict[str
             (state, step, _), lengths = jax.lax.scan(advance, start, keys)
             return state, step, lengths.max(initial=0)
 
-        return jax.jit(episode)(jax.random.key(0))
+        return jax.jit(on_automatic_axes(env, episode))(jax.random.key(0))
 
     (state, step, longest), (other_state, other_step, _) = run(), run()
     breach, limit = None, env.spec.max_steps

@@ -14,6 +14,7 @@ from jaxwrap.core.env import Action, Env, Params, State
 from jaxwrap.core.recipe import HasRecipe, Recipe, SameObject
 from jaxwrap.core.stage import Stage, StageContext
 from jaxwrap.core.wrapper import INHERITED, Wrapper
+from jaxwrap.pipeline.sharding import on_automatic_axes
 from jaxwrap.pipeline.state import PipelineState
 from jaxwrap.pipeline.typed_env import TypedEnv
 from jaxwrap.spaces.table import Description, Row, lines_of
@@ -166,4 +167,4 @@ def structure_of(env: Env) -> Hashable:
 
     with jax.core.eval_context():
         action = abstract(env.spec.action, env.batch_shape)
-        return structure(jax.make_jaxpr(episode)(abstract_key(), action))
+        return structure(jax.make_jaxpr(on_automatic_axes(env, episode))(abstract_key(), action))

@@ -37,7 +37,8 @@ def pipe(env: Env, *stages: StageLike) -> Pipeline:
     if not isinstance(env, Env):
         raise TypeError(
             f"pipe needs a jw.Env first, got {env!r}; use jw.make(name), an adapter such as "
-            "jw.from_gymnax(env), or an instance of your own subclass of jw.Env"
+            "jw.from_gymnax(env) or jw.from_gymnasium(env), or an instance of your own subclass "
+            "of jw.Env"
         )
     pipeline, pending = env if isinstance(env, Pipeline) else _bare(env), lifted(stages)
     for index, stage in enumerate(pending):

@@ -56,10 +56,11 @@ class TunedStage(Stage):
         is_first = not context.traced
         if is_first:
             self._require_traceable(env, context)
-        runner = self._wrapped(env, context, self._values())
+        values = self._values()  # made again, they could be typed with another mesh
+        runner = self._wrapped(env, context, values)
 
         def again() -> Hashable:
-            return structure_of(self._wrapped(env, context, self._values()))
+            return structure_of(self._wrapped(env, context, values))
 
         first = context.once(lambda: Rebuildable(repr(self), lambda: structure_of(runner), again))
         if not is_first and not (self.recipe and self.recipe.is_certain):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from jaxwrap._compiler.hints import with_hints
 from jaxwrap._compiler.programs import Program, Values
+from jaxwrap._compiler.varying import vary_together
 from jaxwrap.core import options
 from jaxwrap.core.env import Env, Params, State, TimeStep, where_masked
 from jaxwrap.core.errors import blame
@@ -68,6 +69,7 @@ def evaluate(
             raise ValueError("it holds the normalisers still; pass statistics=jw.statistics(state)")
     reset_key, key = jax.random.split(typed_key(key))
     state, step = frozen.reset(reset_key, params, statistics=statistics, tuned=tuned)
+    state, step = vary_together((state, step), (key, params, carry))
     program, values = None, None
     with suggesting_carry():
         if policy is not None:
@@ -124,7 +126,7 @@ def _evaluate(
     def advance(now: _Progress) -> _Progress:
         policy_key, env_key = (with_hints(jax.random.fold_in, key, now.time) for key in keys)
         carry, action, _ = policy(now.carry, policy_key, now.step)
-        state, step = env.step(env_key, now.state, action, params)
+        state, step = vary_together(env.step(env_key, now.state, action, params), now.state)
         totals = where_masked(now.finished, now.totals, totals_in(step))
         finished = now.finished | complete(step.done, step.info)
         return _Progress(now.time + 1, finished, totals, state, step, carry)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from jaxwrap._compiler.blocks import scan_in_blocks
 from jaxwrap._compiler.programs import Program, Values
+from jaxwrap._compiler.varying import vary_together
 from jaxwrap.core import options
 from jaxwrap.core.env import Env, Params, State, TimeStep, step_space
 from jaxwrap.core.errors import blame
@@ -93,6 +94,7 @@ def rollout(
         if unknown := kept - set(FIELDS):
             raise ValueError(f"cannot keep {sorted(unknown)}; choose from {FIELDS}")
     key, program, values = typed_key(key), None, None
+    state, step = vary_together((state, step), (key, params, carry))
     with suggesting_carry():
         if policy is not None:
             final = None if step.final is None else env.spec.observation
@@ -122,7 +124,7 @@ def _rollout(
         carry, action, extras = policy(carry, policy_key, before)
         record = {"observation": before.observation, "action": action, "extras": extras}
         record["state"] = env.unwrap(state) if "state" in loop.kept else None
-        state, after = env.step(env_key, state, action, params)
+        state, after = vary_together(env.step(env_key, state, action, params), state)
         record["next_observation"] = after.final_observation
         kept = {
             name: record[name] if name in record else getattr(after, name) for name in loop.kept

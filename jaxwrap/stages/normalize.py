@@ -12,17 +12,18 @@ from flax import serialization
 
 from jaxwrap._compiler.tracing import abstract_key
 from jaxwrap.core import options
-from jaxwrap.core.env import Env, TimeStep
+from jaxwrap.core.env import Env, State, TimeStep
 from jaxwrap.core.recipe import Recipe
 from jaxwrap.core.settled import difference
 from jaxwrap.core.spec import Spec
 from jaxwrap.core.stage import Settings, Stage, StageContext
 from jaxwrap.core.transform import Transform
 from jaxwrap.core.transformed import Memory
-from jaxwrap.core.tunable import ranging
+from jaxwrap.core.tunable import fitted_values, ranging
 from jaxwrap.pipeline.pipe import pipe
 from jaxwrap.pipeline.pipeline import Pipeline
 from jaxwrap.pipeline.registry import builtin_with
+from jaxwrap.pipeline.sharding import on_automatic_axes
 from jaxwrap.pipeline.state import nodes
 from jaxwrap.spaces import Box
 from jaxwrap.spaces.bounds import float_for
@@ -94,8 +95,11 @@ def freeze(env: Env) -> Pipeline:
 
 
 def _frozen(env: Pipeline) -> Pipeline:
-    frozen = env.given(Settings(frozen=True))
-    state = jax.eval_shape(env.runner.reset, abstract_key())[0]
+    def start(key: chex.PRNGKey, tuned: dict) -> State:
+        return env.given(Settings(tuned=tuned or None)).runner.reset(key)[0]
+
+    frozen, defaults = env.given(Settings(frozen=True)), fitted_values(env.tunables, None)
+    state = jax.eval_shape(on_automatic_axes(env, start), abstract_key(), defaults)
     if len({each.name for each in nodes(state, Tracked)}) > sum(
         stage.needs_statistics for stage in frozen.stages
     ):

@@ -79,11 +79,20 @@ def make(name: str, params: Params = None, **kwargs: Any) -> Pipeline:
     """
     if not isinstance(name, str):
         raise TypeError("needs a name; for an env object use an adapter, such as jw.from_gymnax")
+    suite, slash, rest = name.partition("/")
+    if slash:
+        require_known(suite, SUITES)
+    else:
+        try:
+            require_known(name, ["PlanarArm", *gymnax.names()])
+        except ValueError as error:
+            raise ValueError(f"{error} For another suite, write as in 'gymnasium/{name}'") from None
+        suite, rest = "gymnax", name
+    if "num_envs" in kwargs and suite not in SIMULATORS:
+        raise TypeError(
+            f"num_envs is for the simulators {SIMULATORS}; "
+            "batch any other env with jw.pipe(env, jw.vectorize(num_envs))"
+        )
     if name == "PlanarArm":
         return pipe(PlanarArm(params=with_changes(ArmParams(), params), **kwargs))
-    suite, slash, rest = name.partition("/")
-    if not slash:
-        require_known(name, ["PlanarArm", *gymnax.names()])
-        return gymnax.make(name, params, **kwargs)
-    require_known(suite, SUITES)
     return SUITES[suite](rest, params, **kwargs)

@@ -152,3 +152,42 @@ def test_info_that_comes_late_is_declared():
         play(make(), 4)
     with pytest.raises(ValueError, match=r"'info/id' is .* does not fit int32"):
         play(make(info={"goal": None, "id": jw.Box(dtype="int32")}), 4)
+
+
+class Thrifty(Counter):
+    """Writes each observation over the last, and reports a cost in the type that it has."""
+
+    def __init__(self, cost):
+        self.cost, self.shown = cost, np.zeros(2, "float32")
+
+    def reset(self, *, seed=None, options=None):
+        self.shown[:] = 0
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown += 1
+        return self.shown, 1.0, self.shown[0] == 2, False, {"a": {"cost": self.cost}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("sync", "NextStep"), ("sync", "SameStep"), ("async", "NextStep")]
+)
+def test_no_value_is_cast_to_the_first_envs_type_or_written_over(kind, mode):
+    makers = [functools.partial(Thrifty, cost) for cost in (False, 2, 0.5)]
+    env = jw.from_gymnasium(vector(makers, kind, mode))
+    _, steps = random_play(env, 3)
+    env.close()
+    assert steps.info["a"]["cost"].tolist() == [[0, 2, 0.5]] * 3
+    assert steps.next_observation[:, 0, 0].tolist() == [1, 2, 1]
+
+
+def test_a_wrappers_time_limit_is_the_specs():
+    wrappers = [lambda env: gym.wrappers.TimeLimit(env.unwrapped, 900)]
+    assert jw.make("gymnasium/CartPole-v1", wrappers=wrappers).spec.max_steps == 900
+
+
+def test_a_name_that_lacks_its_suite_says_so():
+    with pytest.raises(ValueError, match="'gymnasium/Hopper-v5'"):
+        jw.make("Hopper-v5", num_envs=4)
+    with pytest.raises(TypeError, match=r"num_envs is for the simulators.*jw.vectorize"):
+        jw.make("CartPole-v1", num_envs=4)

@@ -94,3 +94,14 @@ def test_envpool_is_seeded_by_the_key_and_ignores_no_action(name, as_object):
     entries = {"elapsed_step": lambda info: info["elapsed_step"]}
     assert_like_separate_envs(steps, seed, [Alone(pool)] * 3, entries)
     assert steps.truncated.any() and steps.terminated.any() == as_object
+
+
+def test_envpools_lives_go_on_with_the_game():
+    with pytest.raises(ValueError, match=r"add jw.episodic_life\(\)"):
+        jw.make("envpool/Breakout-v5", episodic_life=True)
+    _, steps = random_play(jw.pipe(jw.make("envpool/Breakout-v5"), jw.episodic_life()), 150)
+    assert steps.info["lives"][steps.done][:2].tolist() == [4, 3]
+
+
+def test_a_pool_with_no_time_limit_has_no_max_steps():
+    assert jw.make("envpool/Blackjack-v1").spec.max_steps is None

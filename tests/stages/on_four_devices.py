@@ -81,6 +81,36 @@ def test_a_pipeline_runs_inside_set_mesh(key, kind, sharded):
         assert_same([results(early), results(late)], [expected] * 2, 1e-3)
 
 
+def scored(mesh=None):
+    stages = jw.time_limit(4), jw.add_noise(jw.tunable("noise", 0.1)), jw.vectorize(4, mesh=mesh)
+    return jw.pipe(jw.make("Pendulum-v1"), *stages, jw.normalize_observation())
+
+
+def test_what_rebuilds_a_sharded_pipeline_works_inside_set_mesh(key):
+    mesh = jax.make_mesh((4,), ("envs",), (AxisType.Explicit,))
+    env, saved = scored(mesh), jw.statistics(scored().reset(key)[0])
+    expected = jw.evaluate(scored(), None, key, statistics=saved)
+    with jax.set_mesh(mesh):
+        assert_same(jw.evaluate(env, None, key, statistics=saved), expected, 1e-4)
+        assert isinstance(jw.deployed(env, saved), jw.Transform)
+        plain = jw.pipe(jw.make("Pendulum-v1"), jw.vectorize(4, mesh=mesh))
+        assert "FAIL" not in repr(jw.check(plain, num_steps=2))
+
+
+def test_seeds_run_under_a_callers_shard_map(key):
+    env, keys = scored(), jax.random.split(key, 4)
+    policy = jw.policy(lambda key, x: x[:, :1])
+
+    @jax.vmap
+    def seed(key):
+        (state, _, _), steps = jw.rollout(env, policy, key, *env.reset(key), 6)
+        return steps.reward, jw.evaluate(env, policy, key, statistics=jw.statistics(state))
+
+    split = PartitionSpec("seeds")
+    ours = jax.shard_map(seed, mesh=Mesh(jax.devices(), "seeds"), in_specs=split, out_specs=split)
+    assert_same(jax.jit(ours)(keys), jax.jit(seed)(keys), 1e-3)
+
+
 def test_what_varies_does_not_depend_on_the_device_count(key):
     def results(mesh):
         draw = jw.randomize(lambda key, params: (params, jax.random.uniform(key)), "info/task")

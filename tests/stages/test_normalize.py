@@ -124,6 +124,32 @@ def test_gradients_pass_through_the_sums_of_a_long_batch():
     np.testing.assert_allclose(ours, jax.grad(lambda x: x.var(0).sum())(batch), atol=1e-8)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_stays_out_of_the_gradients_of_the_others(key, bad):
+    class Shows(jw.Env):
+        spec, default_params = jw.Spec(jw.Box(), jw.Discrete(1)), 0.0
+
+        def reset(self, key, params=None):
+            return params, jw.TimeStep(params)
+
+        def step(self, key, state, action, params=None):
+            return state, jw.TimeStep(state**3, state)
+
+    env = jw.pipe(Shows(), jw.vectorize(4), jw.normalize_observation(), jw.normalize_reward())
+
+    def ours(x):
+        state, _ = env.reset(key, jw.per_env(jnp.append(x, np.float32(bad))))
+        step = env.step(key, state, [0] * 4)[1]
+        return step.observation[0] + step.reward[1]
+
+    def plain(x):
+        seen = jnp.append(x, x**3)
+        return (x[0] ** 3 - seen.mean()) / seen.std() + x[1] / x.std()
+
+    x = np.float32([1.0, -2.0, 0.5])
+    np.testing.assert_allclose(jax.jit(jax.grad(ours))(x), jax.grad(plain)(x), rtol=1e-4)
+
+
 def test_nothing_stalls_after_ten_billion_samples():
     before, steps, n = 1e10, 100_000, 64
     start = Moments.empty(jw.Box()).replace(count=jnp.float32(before), mean=jnp.float32(1e4))
