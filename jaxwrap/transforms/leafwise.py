@@ -19,7 +19,7 @@ from jaxwrap.spaces.fields import Field, Fields, Kind, has, resolve
 from jaxwrap.spaces.rounding import round_to
 from jaxwrap.spaces.values import pair_up, to_device
 from jaxwrap.transforms.mask_fact import after_changing
-from jaxwrap.transforms.per_field import fit_to, interval, is_one_array, value_for
+from jaxwrap.transforms.per_field import by_field, fit_to, interval, is_one_array
 from jaxwrap.tree import PyTree, named_leaves
 
 Plan = Callable[[Field], tuple[Space, Callable[[jax.Array], Any]]]
@@ -149,8 +149,10 @@ def with_range(choose: Choose, low: Any, high: Any, finite: bool = False) -> Cho
         interval(low, high, finite)  # so that the factory refuses them
 
     def ranged(spec: Spec, part: str) -> list[Field]:
+        ends = [by_field(spec.spaces[part], x) for x in (low, high)]
+
         def own(field: Field) -> Field:
-            least, most = (value_for(field, spec.spaces[part], x) for x in (low, high))
+            least, most = (end(field) for end in ends)
             with _blame_field(field):
                 least, most = interval(least, most, finite, strict=finite or is_plain)
                 return field._replace(

@@ -1,5 +1,7 @@
 """Sensor noise."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -48,16 +50,15 @@ def add_noise(std: PerField, distribution: str = "normal", *, fields: Fields = N
         return [chosen[position] for position in sorted(chosen)]
 
     def spec_fn(spec: Spec) -> Spec:
+        selected: dict[int, Any] = {}
+        for each, _ in selections(spec.observation, std, fields, FLOATS):
+            selected[each.position] = selected.get(each.position, False) | each.selected
+
         def widened(field: Field) -> Leaf:
             if options.is_tuned(field.option):
-                return _widened(field.space, np.where(selected(field), np.inf, 0))
+                return _widened(field.space, np.where(selected[field.position], np.inf, 0))
             most = field.option if distribution == "uniform" else np.inf
             return _widened(field.space, np.where(field.option > 0, most, 0))
-
-        def selected(field: Field) -> np.ndarray:
-            named = (each for each, _ in selections(spec.observation, std, fields, FLOATS))
-            own = [each.selected for each in named if each.position == field.position]
-            return np.any(np.broadcast_arrays(*own), 0)
 
         return spec.replace(observation=update_spaces(spec.observation, noisy(spec), widened))
 

@@ -1,7 +1,7 @@
 """Numeric options: one number, one for each element, or either for each field."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -87,19 +87,25 @@ def selections(
     """Each field or block that an option is for, with its numbers."""
     if names_fields(option) and fields is None and not _is_whole_tree(space, option):
         return [(f, x) for name, x in _pairs(option) for f in resolve(space, name, kind, True)]
-    return [(f, value_for(f, space, option)) for f in resolve(space, fields, kind, blocks=True)]
+    value_for = by_field(space, option)
+    return [(f, value_for(f)) for f in resolve(space, fields, kind, blocks=True)]
 
 
-def value_for(field: Field, space: Space, option: Any) -> ArrayLike:
-    """An option's numbers for one field: its entry in a tree, or else the whole option."""
+def by_field(space: Space, option: Any) -> Callable[[Field], ArrayLike]:
+    """An option's numbers for a field: its entry in a tree, or else the whole option."""
     if not names_fields(option) and not _is_whole_tree(space, option):
-        return option
-    if field.path not in (entries := _entries(space, option)):
-        raise ValueError(
-            f"there are numbers for {list(entries)}, but none for {label(field.path)}; give one "
-            "number, or a tree with an entry for each field that fields= selects"
-        )
-    return entries[field.path]
+        return lambda field: option
+    entries = _entries(space, option)
+
+    def entry(field: Field) -> ArrayLike:
+        if field.path not in entries:
+            raise ValueError(
+                f"there are numbers for {list(entries)}, but none for {label(field.path)}; give "
+                "one number, or a tree with an entry for each field that fields= selects"
+            )
+        return entries[field.path]
+
+    return entry
 
 
 def _is_whole_tree(space: Space, option: Any) -> bool:
@@ -120,12 +126,13 @@ def _is_whole_tree(space: Space, option: Any) -> bool:
 def _entries(space: Space, option: Any) -> dict[str, Any]:
     """The parts of an option that lie at the paths of the space's leaves."""
     paths = {path for path, _ in named_leaves(space)}
+    parents = {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
 
     def visit(named: Mapping, prefix: str) -> Iterator[tuple[str, Any]]:
         for name, part in named.items():
             if (path := f"{prefix}{name}") in paths and part is not None:
                 yield path, part
-            elif any(each.startswith(f"{path}/") for each in paths):
+            elif path in parents:
                 yield from visit(children(part) or {}, f"{path}/")
 
     return dict(visit(option if isinstance(option, Mapping) else children(option) or {}, ""))

@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest import mock
 
 import jax
 import numpy as np
@@ -88,3 +89,27 @@ def test_the_work_of_a_resize_grows_no_faster_than_its_images(shape, size):
 def test_text_for_a_number_is_refused_by_name(build, option):
     with pytest.raises(ValueError, match=f"{option} .*must be .*number"):
         build().spec_fn(SPEC)
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        lambda tree: jw.scale_observation(2),
+        lambda tree: jw.clip_observation(-1, 1),
+        lambda tree: jw.rescale_observation(0, tree),
+        lambda tree: jw.standardize_observation(tree, tree),
+        lambda tree: jw.add_noise(jw.tunable("noise", 0.1)),
+        lambda tree: jw.frame_stack(2),
+        lambda tree: jw.flatten_observation(),
+    ],
+)
+def test_the_paths_that_a_stage_reads_grow_with_its_fields(stage, monkeypatch):
+    def paths_read(count):
+        space = {f"x{i}": jw.Box(-2, 2, (2,)) for i in range(count)}
+        counter = mock.Mock(wraps=jax.tree_util.keystr)
+        with monkeypatch.context() as patch:
+            patch.setattr(jax.tree_util, "keystr", counter)
+            jw.describe(stage(dict.fromkeys(space, np.ones(2))), jw.Spec(space, jw.Discrete(2)))
+        return counter.call_count
+
+    assert paths_read(12) < 4.2 * paths_read(3)
