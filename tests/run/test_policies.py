@@ -22,12 +22,13 @@ def with_cond(key, x, w, e):
 
 
 def with_scan(key, x, w, e):
+    x = x.astype(float)
     last, each = jax.lax.scan(lambda c, v: (c * e + v * w[0], c - e), x, w, reverse=True)
     return last + each[0]
 
 
 def with_while(key, x, w, e):
-    return jax.lax.while_loop(lambda y: y < w[0] + 4 * e, lambda y: y + e * w[1], x)
+    return jax.lax.while_loop(lambda y: y < w[0] + 4 * e, lambda y: y + e * w[1], x.astype(float))
 
 
 @pytest.mark.parametrize(

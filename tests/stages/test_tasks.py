@@ -82,7 +82,9 @@ def test_a_draw_is_shown_for_its_whole_episode(into):
     env = jw.pipe(Showing(), jw.randomize(draw, into), jw.vectorize(3))
     _, steps = jw.rollout(env, None, KEY, *env.reset(KEY), 4)
     shown = [steps.info] if "info" in into else [steps.observation, steps.next_observation]
-    assert_same([part["task"]["level"] for part in shown], [steps.reward] * len(shown))
+    assert_same(
+        [part["task"]["level"].astype("float32") for part in shown], [steps.reward] * len(shown)
+    )
     assert len(np.unique(steps.reward)) == 6
 
 
