@@ -20,13 +20,14 @@ def scan_in_blocks(
 
     `unroll` overrides the choice of a block's size, on every platform.
     """
-    scan = functools.partial(jax.lax.scan, jax.jit(body), start, inputs)
+    body = jax.jit(body)  # so that the count below and each platform's scan share one trace
+    scan = functools.partial(jax.lax.scan, body, start, inputs)
     if unroll is not None:
         return scan(unroll=unroll)
     block = next(size for size in (4, 5, 3, 2, 1) if length % size == 0)
     if block == 1 or length < _FEWEST_STEPS:
         return scan()
-    traced = jax.make_jaxpr(scan.args[0])(start, jax.tree.map(lambda x: x[0], inputs))
+    traced = jax.make_jaxpr(body)(start, jax.tree.map(lambda x: x[0], inputs))
     operations = sum(1 for _ in tracing.equations(tracing.jaxpr_of(traced)))
     if traced.effects or operations > _MOST_OPERATIONS:
         return scan()
